@@ -1,0 +1,162 @@
+"""Reading and checking ``X``, ``y`` and ``sample_weight``."""
+
+from dataclasses import dataclass, replace
+from numbers import Real
+from operator import itemgetter
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import scipy.sparse
+
+from .._limits import MAX_ROWS, MAX_WEIGHT, check_limit
+from .ids import Place, Vocabulary, read_ids
+
+_ROLES = ("user", "first item", "second item")
+_SHAPE = "X must have three columns (user, first item, second item)"
+
+
+def _has_three_cells(row: Any) -> bool:
+    if isinstance(row, np.ndarray):
+        return row.shape == (3,)
+    return isinstance(row, tuple | list) and len(row) == 3
+
+
+def split_columns(X: Any, first_row: int = 0) -> list[tuple[Any, Place]]:
+    """Take the three columns of `X` apart, so that none is cast to another's type."""
+    if scipy.sparse.issparse(X):
+        raise TypeError(f"{_SHAPE}, not a sparse matrix. See convert.from_interactions.")
+    if isinstance(X, list | tuple):
+        check_limit(len(X), MAX_ROWS, "rows")
+        if not (set(map(type, X)) <= {tuple, list} and set(map(len, X)) <= {3}):
+            for number, row in enumerate(X):
+                if not _has_three_cells(row):
+                    raise ValueError(f"{_SHAPE}, but row {number} is {row!r:.80}.")
+        columns = [list(map(itemgetter(k), X)) for k in range(3)]
+    else:
+        is_frame = hasattr(X, "iloc") or nw.dependencies.is_into_dataframe(X)
+        if not is_frame:
+            if not hasattr(X, "__array__") or hasattr(X, "compute"):
+                raise TypeError(
+                    f"{_SHAPE}, as a list, an array or a frame in memory. Got {type(X).__name__}."
+                )
+            X = X.A if isinstance(X, np.matrix) else np.asanyarray(X)
+        if len(X.shape) != 2 or X.shape[1] != 3:
+            raise ValueError(f"{_SHAPE}, but its shape is {X.shape}.")
+        check_limit(X.shape[0], MAX_ROWS, "rows")
+        if hasattr(X, "iloc"):
+            columns = [X.iloc[:, k] for k in range(3)]
+        elif is_frame:
+            columns = [c.to_native() for c in nw.from_native(X, eager_only=True).iter_columns()]
+        else:
+            columns = list(X.T)
+    places = (Place(f"X, column {k} ({role})", first_row) for k, role in enumerate(_ROLES))
+    return list(zip(columns, places, strict=True))
+
+
+def read_numbers(values: Any, n_rows: int, place: Place, most: float, what: str) -> np.ndarray:
+    """Check a column of `n_rows` numbers between 0 and `most`."""
+    array = np.asanyarray(values)
+    if array.shape not in ((n_rows,), (n_rows, 1)):
+        raise ValueError(
+            f"{place.name} must have one value for each of the {n_rows} rows, "
+            f"but its shape is {array.shape}."
+        )
+    if array.dtype.kind not in "biuf":
+        for row, value in enumerate(np.asarray(values, dtype=object).ravel()):
+            if not isinstance(value, Real | np.bool_):
+                raise ValueError(f"{place.at(row)}: {value!r} is not {what}.")
+    array = np.asarray(np.ma.filled(array.astype(np.float64, copy=False), np.nan)).ravel()
+    bad = ~((array >= 0) & (array <= most))
+    if bad.any():
+        raise ValueError(f"{place.at(bad.argmax())}: {array[bad.argmax()]} is not {what}.")
+    return array
+
+
+def read_outcomes(y: Any, n_rows: int, first_row: int = 0) -> np.ndarray | None:
+    """Check `y`. None means that the first item won every row."""
+    if y is None:
+        return None
+    what = "an outcome in [0, 1]; convert.from_outcomes reads labels"
+    return read_numbers(y, n_rows, Place("y", first_row), 1, what)
+
+
+def read_weights(sample_weight: Any, n_rows: int, first_row: int = 0) -> np.ndarray | None:
+    """Check `sample_weight`. None means that every row counts once."""
+    if sample_weight is None:
+        return None
+    if isinstance(sample_weight, Real):
+        sample_weight = np.full(n_rows, sample_weight)
+    what = f"a finite, non-negative weight of at most {MAX_WEIGHT:g}"
+    return read_numbers(sample_weight, n_rows, Place("sample_weight", first_row), MAX_WEIGHT, what)
+
+
+def require_rows(n_rows: int) -> None:
+    if not n_rows:
+        raise ValueError("X is empty: it has 0 rows.")
+
+
+@dataclass(frozen=True)
+class Table:
+    """Checked rows in their original order, with codes for ids."""
+
+    users: Vocabulary
+    items: Vocabulary
+    user: np.ndarray
+    first: np.ndarray
+    second: np.ndarray
+    outcome: np.ndarray | None
+    weight: np.ndarray | None
+
+    def __len__(self) -> int:
+        return len(self.user)
+
+    def take(self, rows: np.ndarray) -> "Table":
+        """The rows picked by indices or a mask, under the same codes."""
+        columns = (self.user, self.first, self.second, self.outcome, self.weight)
+        picked: list[Any] = [None if column is None else column[rows] for column in columns]
+        return Table(self.users, self.items, *picked)
+
+    def recoded(self, users: Vocabulary, items: Vocabulary) -> "Table":
+        """The same rows under other codes, with -1 for ids that these vocabularies lack."""
+        user_codes, item_codes = users.find(self.users.ids), items.find(self.items.ids)
+        return replace(
+            self,
+            users=users,
+            items=items,
+            user=user_codes.take(self.user),
+            first=item_codes.take(self.first),
+            second=item_codes.take(self.second),
+        )
+
+    def compacted(self) -> "Table":
+        """The same rows, without the ids that none of them uses."""
+        has_user, has_item = np.zeros(len(self.users), bool), np.zeros(len(self.items), bool)
+        has_user[self.user] = has_item[self.first] = has_item[self.second] = True
+        return self.recoded(
+            Vocabulary(self.users.ids[has_user]), Vocabulary(self.items.ids[has_item])
+        )
+
+    def evidence(self) -> "Table":
+        """Leave out weightless rows and those that compare an item with itself, ids and all."""
+        useful = self.first != self.second
+        if self.weight is not None:
+            useful &= self.weight > 0
+        return self if useful.all() else self.take(useful).compacted()
+
+
+def encode_rows(X: Any, y: Any, sample_weight: Any, first_row: int = 0) -> Table:
+    """Check and encode rows, which may be none, and may be a part of a longer table."""
+    user, first, second = (read_ids(*column) for column in split_columns(X, first_row))
+    outcome = read_outcomes(y, len(user.codes), first_row)
+    weight = read_weights(sample_weight, len(user.codes), first_row)
+    users, items = Vocabulary.of(user), Vocabulary.of(first, second)
+    codes = users.encode(user), items.encode(first), items.encode(second)
+    return Table(users, items, *codes, outcome, weight)
+
+
+def read_table(X: Any, y: Any = None, sample_weight: Any = None) -> Table:
+    """Check and encode a whole table."""
+    table = encode_rows(X, y, sample_weight)
+    require_rows(len(table))
+    return table

@@ -1,0 +1,1 @@
+"""Compiled loops. They see arrays of codes, never ids, and nothing of scikit-learn."""

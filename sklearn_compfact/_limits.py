@@ -1,0 +1,13 @@
+"""The sizes past which input is refused."""
+
+MAX_ROWS = 1_000_000_000
+MAX_IDS = 100_000_000
+MAX_RANK = 512
+# A product of two weights must still fit single precision.
+MAX_WEIGHT = 1e12
+
+
+def check_limit(count: int, limit: int, what: str) -> None:
+    """Refuse `count` things of the kind `what` if that is past `limit`."""
+    if count > limit:
+        raise ValueError(f"{count:,} {what} is past the limit of {limit:,}.")

@@ -1,0 +1,1 @@
+"""The three solvers. Each takes encoded comparisons and returns factors."""
