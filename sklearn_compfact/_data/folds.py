@@ -1,0 +1,48 @@
+"""Holding out comparisons without leaking them."""
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from .comparisons import Comparisons
+
+_HELD_SHARE = 0.2
+
+
+def deal(owner: np.ndarray, n_folds: int, rng: np.random.Generator | None) -> np.ndarray:
+    """Give each thing a fold, so that each owner's things are spread evenly over the folds."""
+    order = np.arange(len(owner)) if rng is None else rng.permutation(len(owner))
+    order = order[np.argsort(owner[order], kind="stable")]
+    folds = np.empty(len(owner), dtype=np.int32)
+    folds[order] = np.arange(len(owner)) % n_folds
+    return folds
+
+
+def looks_derived(data: Comparisons) -> bool:
+    """Whether the pairs seem to come from one ranking or one set of ratings for each user.
+
+    Such pairs are redundant, yet never form a cycle, as independent votes soon would. Some of
+    them then follow from the others, so that holding out rows would leak.
+    """
+    if 2 * data.n_rows < 1.5 * data.n_cells:
+        return False
+    cells, (wins, losses) = data.row_cells(), data.layout.mass.reshape(-1, 2).T
+    decided = wins != losses
+    winner, loser = np.concatenate([cells[decided & (wins > 0)], cells[decided & (losses > 0), ::-1]]).T
+    graph = coo_array((np.ones(len(winner), bool), (winner, loser)), shape=(data.n_cells,) * 2)
+    return connected_components(graph, connection="strong")[0] > 0.95 * data.n_cells
+
+
+def hold_out(data: Comparisons, rng: np.random.Generator) -> tuple[Comparisons, Comparisons]:
+    """Split the weights into a part to train on and about a fifth to test on."""
+    mass = data.layout.mass.reshape(-1, 2).astype(np.float64)
+    if looks_derived(data):
+        held_cells = rng.random(data.n_cells) < _HELD_SHARE / 2
+        held = mass * held_cells[data.row_cells()].any(axis=1, keepdims=True)
+    else:
+        # A merged row stands for several votes, each held out or not by itself.
+        single = mass.sum(axis=1, keepdims=True) < 1.001
+        votes = np.maximum(np.ceil(mass), 1).astype(np.int64)
+        share = rng.binomial(votes, _HELD_SHARE) / votes
+        held = mass * np.where(single, share[:, :1], share)
+    return data.with_mass(mass - held), data.with_mass(held)

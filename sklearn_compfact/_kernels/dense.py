@@ -1,0 +1,79 @@
+"""Small dense algebra in a fixed order of operations.
+
+BLAS would round differently with another number of threads, and its idle threads spin on the
+cores that the next kernel needs.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import prange
+
+from .compiler import driver, formula, kernel
+from .rows import Lanes, add_to, aligned_zeros, lanes_of, load, padded, store, zeros
+from .threads import ROWS_PER_TASK, claimed, run
+
+
+@formula
+def combine(weights: np.ndarray, rows: np.ndarray, n_rows: int, lanes: Lanes) -> Any:
+    """``weights[:n_rows] @ rows[:n_rows]``."""
+    result = zeros(rows, lanes)
+    for k in range(n_rows):
+        result += load(rows, k, lanes) * weights[k]
+    return result
+
+
+@kernel
+def _times(matrix: np.ndarray, small: np.ndarray, out: np.ndarray, lanes: Lanes) -> None:
+    for row in range(len(matrix)):
+        store(out, row, combine(matrix[row], small, len(small), lanes))
+
+
+def times(matrix: np.ndarray, small: np.ndarray) -> np.ndarray:
+    """``matrix @ small`` for padded rows. The result is padded to the same width."""
+    out = aligned_zeros(matrix.shape, matrix.dtype)
+    _times(matrix, padded(small, matrix.dtype, matrix.shape[1]), out, lanes_of(matrix))
+    return out
+
+
+@kernel
+def _cross(left: np.ndarray, right: np.ndarray, out: np.ndarray, lanes: Lanes) -> None:
+    for row in range(len(left)):
+        other, part = load(right, row, lanes), row * len(out) // len(left)
+        for k in range(out.shape[1]):
+            add_to(out, part * out.shape[1] + k, other * left[row, k])
+
+
+def cross(left: np.ndarray, right: np.ndarray, n_columns: int) -> np.ndarray:
+    """``left.T @ right`` over the leading columns of padded rows, in double precision."""
+    parts = aligned_zeros((1 + len(left) // 4096, n_columns, left.shape[1]), left.dtype)
+    _cross(left, right, parts, lanes_of(left))
+    return parts.sum(axis=0, dtype=np.float64)[:, :n_columns]
+
+
+@kernel
+def _drain(queue: np.ndarray, parts: np.ndarray, out: np.ndarray) -> None:
+    for task in claimed(queue):
+        sums = out[task * ROWS_PER_TASK : (task + 1) * ROWS_PER_TASK]
+        for part in range(len(parts)):
+            values = parts[part, task * ROWS_PER_TASK :]
+            for t in range(len(sums)):
+                sums[t] += values[t]
+                values[t] = 0
+
+
+@driver
+def _drain_in_parallel(n_threads: int, *args: Any) -> None:
+    for _ in prange(n_threads):
+        _drain(*args)
+
+
+def drain(parts: np.ndarray, n_rows: int) -> np.ndarray:
+    """Add up the blocks' accumulators in order, and zero them for the next pass.
+
+    `n_rows` is the size of the pass that filled them, which decides whether threads are used.
+    """
+    out = aligned_zeros(parts.shape[1:], parts.dtype)
+    flat = parts.reshape(len(parts), -1), out.reshape(-1)
+    run(_drain, _drain_in_parallel, -(-out.size // ROWS_PER_TASK), n_rows, *flat)
+    return out
