@@ -3,6 +3,7 @@
 MAX_ROWS = 1_000_000_000
 MAX_IDS = 100_000_000
 MAX_RANK = 512
+MAX_QUESTIONS = 1_000
 # A product of two weights must still fit single precision.
 MAX_WEIGHT = 1e12
 

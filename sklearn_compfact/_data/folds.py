@@ -1,21 +1,67 @@
 """Holding out comparisons without leaking them."""
 
+from collections.abc import Iterator
+from typing import Any
+
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from .comparisons import Comparisons
+from .ids import Place, read_ids
+from .table import Table
+from .vocabulary import Vocabulary
 
 _HELD_SHARE = 0.2
 
 
-def deal(owner: np.ndarray, n_folds: int, rng: np.random.Generator | None) -> np.ndarray:
+def _deal(owner: np.ndarray, n_folds: int, rng: np.random.Generator | None) -> np.ndarray:
     """Give each thing a fold, so that each owner's things are spread evenly over the folds."""
     order = np.arange(len(owner)) if rng is None else rng.permutation(len(owner))
     order = order[np.argsort(owner[order], kind="stable")]
     folds = np.empty(len(owner), dtype=np.int32)
     folds[order] = np.arange(len(owner)) % n_folds
     return folds
+
+
+def read_groups(groups: Any, n_rows: int) -> np.ndarray | None:
+    """Check a group id for each row, and number the groups from 0."""
+    if groups is None:
+        return None
+    if np.ndim(groups) != 1 or len(groups) != n_rows:
+        raise ValueError(
+            f"groups must have one id for each of the {n_rows} rows, but its shape is "
+            f"{np.shape(groups)}."
+        )
+    column = read_ids(groups, Place("groups"))
+    return Vocabulary.of(column).encode(column)
+
+
+def row_folds(
+    user: np.ndarray, groups: np.ndarray | None, n_folds: int, rng: np.random.Generator | None
+) -> np.ndarray:
+    """The fold that tests each row, in shape (1, n_rows). A group counts for one of its users."""
+    if groups is None:
+        return _deal(user, n_folds, rng)[None]
+    owner = np.empty(groups.max() + 1, dtype=user.dtype)
+    owner[groups] = user
+    return _deal(owner, n_folds, rng)[groups][None]
+
+
+def item_folds(table: Table, n_folds: int, rng: np.random.Generator | None) -> np.ndarray:
+    """The folds that test each row's two cells. Shape (2, n_rows)."""
+    keys = table.user.astype(np.int64) * len(table.items) + np.stack([table.first, table.second])
+    cells, positions = np.unique(keys, return_inverse=True)
+    return _deal(cells // len(table.items), n_folds, rng)[positions]
+
+
+def splits_of(folds: np.ndarray, n_folds: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The training and test rows of each fold."""
+    for fold in range(n_folds):
+        tested = (folds == fold).any(axis=0)
+        if tested.all() or not tested.any():
+            raise ValueError(f"X has too few rows, groups or items to fill {n_folds} folds.")
+        yield np.flatnonzero(~tested), np.flatnonzero(tested)
 
 
 def looks_derived(data: Comparisons) -> bool:
@@ -28,7 +74,9 @@ def looks_derived(data: Comparisons) -> bool:
         return False
     cells, (wins, losses) = data.row_cells(), data.layout.mass.reshape(-1, 2).T
     decided = wins != losses
-    winner, loser = np.concatenate([cells[decided & (wins > 0)], cells[decided & (losses > 0), ::-1]]).T
+    winner, loser = np.concatenate(
+        [cells[decided & (wins > 0)], cells[decided & (losses > 0), ::-1]]
+    ).T
     graph = coo_array((np.ones(len(winner), bool), (winner, loser)), shape=(data.n_cells,) * 2)
     return connected_components(graph, connection="strong")[0] > 0.95 * data.n_cells
 

@@ -1,4 +1,4 @@
-"""Ids to codes and back.
+"""Reading and checking a column of ids.
 
 Ids are integers of any size, or strings. They are held in an int64 array where they fit, and
 otherwise in an object array of Python integers or strings.
@@ -6,18 +6,18 @@ otherwise in an object array of Python integers or strings.
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from itertools import count, repeat
+from contextlib import suppress
+from itertools import count
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
 from .._kernels import hashing
-from .._limits import MAX_IDS, check_limit
 
 _INT64_MAX = np.iinfo(np.int64).max
+# Up to this many ids, plain Python beats any table or kernel.
+FEW = 32
 
 
 class Place(NamedTuple):
@@ -31,18 +31,22 @@ class Place(NamedTuple):
 
 
 class Column(NamedTuple):
-    """A checked column of ids. Row ``t`` holds ``ids[codes[t]]``."""
+    """A checked column of ids. Row ``t`` holds ``ids[codes[t]]``, or ``ids[t]`` without codes."""
 
     ids: np.ndarray
-    codes: np.ndarray
+    codes: Any
     place: Place
+
+    def spread(self, values: np.ndarray) -> np.ndarray:
+        """From a value for each of `ids` to a value for each row."""
+        return values if self.codes is None else values.take(self.codes)
 
 
 def holds_strings(ids: np.ndarray) -> bool:
     return ids.dtype == object and len(ids) > 0 and isinstance(ids[0], str)
 
 
-def _kind(strings: bool) -> str:
+def kind_name(strings: bool) -> str:
     return "a string" if strings else "an integer"
 
 
@@ -74,19 +78,19 @@ def _checked_id(value: Any) -> int | str:
     raise ValueError("the id is missing.")
 
 
-def _checked_column(distinct: list[Any], codes: np.ndarray, place: Place) -> Column:
+def checked_column(distinct: list[Any], codes: np.ndarray, place: Place) -> Column:
     """Check each distinct value once, and blame the first row that holds a bad one."""
     types = set(map(type, distinct))
     if types <= {int} or (types == {str} and all(map(str.strip, distinct))):
         return Column(id_array(distinct), codes, place)
-    first_rows = np.unique(codes, return_index=True)[1]
+    first_rows = np.unique(codes, return_index=True)[1] if len(codes) > 1 else codes
     ids: list[Any] = [None] * len(distinct)
     for code in np.argsort(first_rows):
         try:
             ids[code] = _checked_id(distinct[code])
             if type(ids[code]) is not type(ids[codes[0]]):
                 raise TypeError(
-                    f"{ids[code]!r} is {_kind(isinstance(ids[code], str))}, unlike the ids above "
+                    f"{ids[code]!r} is {kind_name(isinstance(ids[code], str))}, unlike the ids above "
                     "it. Use only integers or only strings."
                 )
         except (TypeError, ValueError) as error:
@@ -95,16 +99,47 @@ def _checked_column(distinct: list[Any], codes: np.ndarray, place: Place) -> Col
 
 
 def _read_objects(values: Sequence[Any], place: Place) -> Column:
+    if values and type(values[0]) is int and set(map(type, values)) == {int}:
+        with suppress(OverflowError):
+            return _read_array(np.array(values, dtype=np.int64), place)
     known: dict[Any, int] = defaultdict(count().__next__)
     try:
         codes = np.fromiter(map(known.__getitem__, values), np.int32, len(values))
         # A dict takes True for 1 and a rounded float for an integer, which would hide them.
         if all(isinstance(key, str) for key in known) or len(set(map(type, values))) == 1:
-            return _checked_column(list(known), codes, place)
+            return checked_column(list(known), codes, place)
     except TypeError:  # A value that cannot be hashed; the check below names it.
         pass
-    ids = _checked_column(list(values), np.arange(len(values)), place).ids
+    ids = checked_column(list(values), np.arange(len(values)), place).ids
     return _read_objects(ids.tolist(), place)
+
+
+def _representatives(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """One row for each distinct key, and each row's position among those."""
+    distinct, codes = hashing.factorize(keys)
+    rows = np.empty(len(distinct), dtype=np.int32)
+    rows[codes] = np.arange(len(codes), dtype=np.int32)
+    return rows, codes
+
+
+def _read_references(values: np.ndarray, place: Place) -> Column:
+    """Most object arrays point to few objects many times over: look at each object once."""
+    rows, codes = _representatives(np.frombuffer(values.tobytes(), dtype=np.intp))
+    with suppress(TypeError, ValueError):  # The plain reading below names the first bad row.
+        column = _read_objects(values[rows].tolist(), place)
+        return Column(column.ids, column.codes.take(codes), place)
+    return _read_objects(values.tolist(), place)
+
+
+def _read_fixed_strings(values: np.ndarray, place: Place) -> Column:
+    """Group NumPy's fixed-width strings by a hash, which builds no Python objects."""
+    values = np.ascontiguousarray(values)
+    letters = values.view(np.uint32).reshape(len(values), -1)
+    weights = np.random.default_rng(0).integers(1 << 63, size=letters.shape[1])
+    rows, codes = _representatives(np.einsum("tk,k->t", letters, weights))
+    if np.array_equal(letters[rows].take(codes, axis=0), letters):
+        return checked_column(values[rows].tolist(), codes, place)
+    return _read_objects(values.tolist(), place)
 
 
 def _read_array(values: np.ndarray, place: Place) -> Column:
@@ -119,24 +154,25 @@ def _read_array(values: np.ndarray, place: Place) -> Column:
         values.dtype.kind == "u" and values.max(initial=0) <= _INT64_MAX
     ):
         return Column(*hashing.factorize(values), place)
+    if values.dtype.kind in "OU" and len(values) > FEW:
+        return (_read_references if values.dtype == object else _read_fixed_strings)(values, place)
     return _read_objects(list(values) if values.dtype.kind in "fmM" else values.tolist(), place)
 
 
 def _read_series(series: Any, place: Place) -> Column:
     """Let the frame's own library find the distinct strings: it need not build Python objects."""
+    if isinstance(series.dtype, np.dtype) and series.dtype.kind in "Oiuf":
+        return _read_array(series.to_numpy(), place)
     column = nw.from_native(series, series_only=True)
-    if column.dtype in (nw.String, nw.Categorical, nw.Enum):
-        if hasattr(series, "factorize"):
-            try:
-                codes, distinct = series.factorize(use_na_sentinel=False)
-            except TypeError:  # An object column with a value that cannot be hashed.
-                return _read_objects(series.tolist(), place)
-            return _checked_column(distinct.tolist(), codes.astype(np.int32), place)
-        if hasattr(series, "to_physical") and not column.null_count():
-            column = column.cast(nw.String)
-            distinct = column.unique().to_list()
-            codes = column.cast(nw.Enum(distinct)).to_native().to_physical().to_numpy()
-            return _checked_column(distinct, codes.astype(np.int32), place)
+    if column.dtype in (nw.String, nw.Categorical, nw.Enum) and not column.null_count():
+        if nw.dependencies.is_pandas_series(series):
+            codes, distinct = series.factorize()
+            return checked_column(distinct.tolist(), codes.astype(np.int32), place)
+        if nw.dependencies.is_polars_series(series):
+            rows, codes = _representatives(series.hash().to_numpy().view(np.int64))
+            distinct = series.gather(rows)
+            if distinct.gather(codes).equals(series):
+                return checked_column(distinct.to_list(), codes, place)
     elif column.dtype.is_numeric() and column.dtype != nw.Int128 and not column.null_count():
         return _read_array(column.to_numpy(), place)
     return _read_objects(column.to_list(), place)
@@ -146,70 +182,6 @@ def read_ids(values: Any, place: Place) -> Column:
     """Check and factorise a list, a one-dimensional array, or a pandas or polars series."""
     if isinstance(values, list | tuple):
         return _read_objects(values, place)
-    if nw.dependencies.is_into_series(values):
+    if nw.dependencies.is_pandas_series(values) or nw.dependencies.is_polars_series(values):
         return _read_series(values, place)
     return _read_array(np.asanyarray(values), place)
-
-
-@dataclass(frozen=True, eq=False)
-class Vocabulary:
-    """Sorted, distinct ids. An id's code is its position."""
-
-    ids: np.ndarray
-
-    @classmethod
-    def of(cls, *columns: Column) -> "Vocabulary":
-        """Gather the ids of columns that name the same kind of thing."""
-        filled = [column for column in columns if len(column.ids)] or list(columns)
-        for column in filled[1:]:
-            _require_kind(column, holds_strings(filled[0].ids), f"in {filled[0].place.name}")
-        return cls.union(*(column.ids for column in filled))
-
-    @classmethod
-    def union(cls, *parts: np.ndarray) -> "Vocabulary":
-        """Gather checked ids of one kind."""
-        joined = np.concatenate(parts)
-        ids = id_array(sorted(set(joined.tolist()))) if joined.dtype == object else np.unique(joined)
-        check_limit(len(ids), MAX_IDS, "distinct ids")
-        return cls(ids)
-
-    def __len__(self) -> int:
-        return len(self.ids)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.ids,)  # The look-up tables are rebuilt on demand.
-
-    @cached_property
-    def _table(self) -> np.ndarray:
-        return hashing.build_table(self.ids)
-
-    @cached_property
-    def positions(self) -> dict[int | str, int]:
-        return dict(zip(self.ids.tolist(), count()))
-
-    def find(self, ids: np.ndarray) -> np.ndarray:
-        """The codes of checked ids, and -1 for those not held."""
-        if ids.dtype == self.ids.dtype == np.int64:
-            return hashing.find(self._table, ids)
-        return np.fromiter(map(self.positions.get, ids.tolist(), repeat(-1)), np.int32, len(ids))
-
-    def encode(self, column: Column) -> np.ndarray:
-        """The code in each row, and -1 for an unknown id. Ids of the other type are an error."""
-        if len(self.ids):
-            _require_kind(column, holds_strings(self.ids), "at fit")
-        return self.find(column.ids).take(column.codes)
-
-    def read(self, values: Any, place: Place) -> np.ndarray:
-        """Encode a column that has not been checked yet."""
-        if type(values) is np.ndarray and values.dtype.kind == self.ids.dtype.kind == "i":
-            return hashing.find(self._table, values)
-        return self.encode(read_ids(values, place))
-
-
-def _require_kind(column: Column, strings: bool, where: str) -> None:
-    if len(column.codes) and holds_strings(column.ids) != strings:
-        value = column.ids.item(column.codes[0])
-        raise TypeError(
-            f"{column.place.at(0)}: {value!r} is {_kind(not strings)}, but each id "
-            f"{where} was {_kind(strings)}."
-        )

@@ -10,48 +10,57 @@ import numpy as np
 import scipy.sparse
 
 from .._limits import MAX_ROWS, MAX_WEIGHT, check_limit
-from .ids import Place, Vocabulary, read_ids
+from .ids import Column, Place, read_ids
+from .vocabulary import Vocabulary
 
 _ROLES = ("user", "first item", "second item")
-_SHAPE = "X must have three columns (user, first item, second item)"
 
 
-def _has_three_cells(row: Any) -> bool:
+def column_place(
+    k: int, first_row: int = 0, name: str = "X", roles: tuple[str, ...] = _ROLES
+) -> Place:
+    return Place(f"{name}, column {k} ({roles[k]})", first_row)
+
+
+def _has_cells(row: Any, n: int) -> bool:
     if isinstance(row, np.ndarray):
-        return row.shape == (3,)
-    return isinstance(row, tuple | list) and len(row) == 3
+        return row.shape == (n,)
+    return isinstance(row, tuple | list) and len(row) == n
 
 
-def split_columns(X: Any, first_row: int = 0) -> list[tuple[Any, Place]]:
-    """Take the three columns of `X` apart, so that none is cast to another's type."""
+def split_columns(
+    X: Any, first_row: int = 0, name: str = "X", roles: tuple[str, ...] = _ROLES
+) -> list[tuple[Any, Place]]:
+    """Take the columns of `X` apart, so that none is cast to another's type."""
+    n = len(roles)
+    shape = f"{name} must have {n} columns ({', '.join(roles)})"
     if scipy.sparse.issparse(X):
-        raise TypeError(f"{_SHAPE}, not a sparse matrix. See convert.from_interactions.")
+        raise TypeError(f"{shape}, not a sparse matrix. See convert.from_interactions.")
     if isinstance(X, list | tuple):
         check_limit(len(X), MAX_ROWS, "rows")
-        if not (set(map(type, X)) <= {tuple, list} and set(map(len, X)) <= {3}):
+        if not (set(map(type, X)) <= {tuple, list} and set(map(len, X)) <= {n}):
             for number, row in enumerate(X):
-                if not _has_three_cells(row):
-                    raise ValueError(f"{_SHAPE}, but row {number} is {row!r:.80}.")
-        columns = [list(map(itemgetter(k), X)) for k in range(3)]
+                if not _has_cells(row, n):
+                    raise ValueError(f"{shape}, but row {number} is {row!r:.80}.")
+        columns = [list(map(itemgetter(k), X)) for k in range(n)]
     else:
         is_frame = hasattr(X, "iloc") or nw.dependencies.is_into_dataframe(X)
         if not is_frame:
             if not hasattr(X, "__array__") or hasattr(X, "compute"):
                 raise TypeError(
-                    f"{_SHAPE}, as a list, an array or a frame in memory. Got {type(X).__name__}."
+                    f"{shape}, as a list, an array or a frame in memory. Got {type(X).__name__}."
                 )
             X = X.A if isinstance(X, np.matrix) else np.asanyarray(X)
-        if len(X.shape) != 2 or X.shape[1] != 3:
-            raise ValueError(f"{_SHAPE}, but its shape is {X.shape}.")
+        if len(X.shape) != 2 or X.shape[1] != n:
+            raise ValueError(f"{shape}, but its shape is {X.shape}.")
         check_limit(X.shape[0], MAX_ROWS, "rows")
         if hasattr(X, "iloc"):
-            columns = [X.iloc[:, k] for k in range(3)]
+            columns = [X.iloc[:, k] for k in range(n)]
         elif is_frame:
             columns = [c.to_native() for c in nw.from_native(X, eager_only=True).iter_columns()]
         else:
             columns = list(X.T)
-    places = (Place(f"X, column {k} ({role})", first_row) for k, role in enumerate(_ROLES))
-    return list(zip(columns, places, strict=True))
+    return [(column, column_place(k, first_row, name, roles)) for k, column in enumerate(columns)]
 
 
 def read_numbers(values: Any, n_rows: int, place: Place, most: float, what: str) -> np.ndarray:
@@ -119,6 +128,8 @@ class Table:
 
     def recoded(self, users: Vocabulary, items: Vocabulary) -> "Table":
         """The same rows under other codes, with -1 for ids that these vocabularies lack."""
+        users.require_kind(Column(self.users.ids, self.user[:1], column_place(0)))
+        items.require_kind(Column(self.items.ids, self.first[:1], column_place(1)))
         user_codes, item_codes = users.find(self.users.ids), items.find(self.items.ids)
         return replace(
             self,

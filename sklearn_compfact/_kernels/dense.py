@@ -9,8 +9,20 @@ from typing import Any
 import numpy as np
 from numba import prange
 
-from .compiler import driver, formula, kernel
-from .rows import Lanes, add_to, aligned_zeros, lanes_of, load, padded, store, zeros
+from .compiler import driver, formula, kernel, step
+from .elementary import logarithm
+from .rows import (
+    Lanes,
+    add_to,
+    aligned_zeros,
+    lanes_of,
+    load,
+    number,
+    padded,
+    store,
+    width_of,
+    zeros,
+)
 from .threads import ROWS_PER_TASK, claimed, run
 
 
@@ -21,6 +33,72 @@ def combine(weights: np.ndarray, rows: np.ndarray, n_rows: int, lanes: Lanes) ->
     for k in range(n_rows):
         result += load(rows, k, lanes) * weights[k]
     return result
+
+
+@kernel
+def scratch_rows(n_rows: int, like: np.ndarray) -> np.ndarray:
+    """Rows of zeros, shaped like those of `like`, that start on a cache line."""
+    size = n_rows * like.shape[1]
+    raw = np.zeros(size + 16, like.dtype)
+    start = (-np.int64(raw.ctypes.data) & 63) // raw.itemsize
+    return raw[start : start + size].reshape(n_rows, like.shape[1])
+
+
+@formula
+def multiply(
+    left: np.ndarray,
+    transposed: bool,
+    right: np.ndarray,
+    shape: tuple[int, int],
+    out: np.ndarray,
+    add: bool,
+    lanes: Lanes,
+) -> None:
+    """Put or add ``left @ right`` in `out`, for the corner of `left` or ``left.T`` with this shape.
+
+    Rows are summed four at a time in registers, so the arrays need room up to a multiple of 4.
+    """
+    (n_rows, n_terms), width = shape, width_of(lanes)
+    down, across = (1, width) if transposed else (width, 1)
+    for row in range(0, n_rows, 4):
+        first = second = third = fourth = zeros(out, lanes)
+        if add:
+            first, second = load(out, row, lanes), load(out, row + 1, lanes)
+            third, fourth = load(out, row + 2, lanes), load(out, row + 3, lanes)
+        for term in range(n_terms):
+            factor, at = load(right, term, lanes), row * down + term * across
+            first += factor * number(left, at)
+            second += factor * number(left, at + down)
+            third += factor * number(left, at + 2 * down)
+            fourth += factor * number(left, at + 3 * down)
+        store(out, row, first)
+        store(out, row + 1, second)
+        store(out, row + 2, third)
+        store(out, row + 3, fourth)
+
+
+@step
+def invert(matrix: np.ndarray, ridge: np.ndarray, inverse: np.ndarray, n: int, lanes: Lanes) -> Any:
+    """Invert ``matrix + diag(ridge)`` by Gauss-Jordan elimination; return its log-determinant."""
+    real = matrix.dtype.type
+    for k in range(n):
+        store(inverse, k, zeros(matrix, lanes))
+        inverse[k, k] = 1
+        # Under huge weights, rounding alone could make the matrix indefinite.
+        matrix[k, k] += ridge[k] + matrix[k, k] * real(64 * np.finfo(matrix.dtype).eps)
+    log_determinant = real(0)
+    for k in range(n):
+        pivot = matrix[k, k] if matrix[k, k] > ridge[k] else ridge[k]
+        log_determinant += logarithm(pivot)
+        left = load(matrix, k, lanes) * (real(1) / pivot)
+        right = load(inverse, k, lanes) * (real(1) / pivot)
+        for other in range(n):
+            factor = -matrix[other, k]
+            add_to(matrix, other, left * factor)
+            add_to(inverse, other, right * factor)
+        store(matrix, k, left)
+        store(inverse, k, right)
+    return log_determinant
 
 
 @kernel

@@ -73,7 +73,9 @@ def scatter_in_parallel(n_threads: int, *args: Any) -> None:
 
 
 @step
-def _number_cells(pairs: np.ndarray, marks: np.ndarray, cell_of: np.ndarray, out: np.ndarray) -> int:
+def _number_cells(
+    pairs: np.ndarray, marks: np.ndarray, cell_of: np.ndarray, out: np.ndarray
+) -> int:
     """List one user's items in order, and put their positions in place of them in `pairs`.
 
     `marks` is a bitmap of items under two levels of summaries, which sorts without comparing

@@ -98,7 +98,9 @@ def _blurred_probit(margin: Any, variance: Any, ahead: Any, behind: Any) -> tupl
     """
     real = type(margin)
     factor = real(4 / sqrt(2 * pi))
-    spread, upset, curvature = _gaussian_noise(margin, variance + real(1), (ahead + behind) * factor)
+    spread, upset, curvature = _gaussian_noise(
+        margin, variance + real(1), (ahead + behind) * factor
+    )
     slope = behind * factor - upset
     return spread + slope * margin, slope, curvature
 

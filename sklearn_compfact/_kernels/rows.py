@@ -59,8 +59,8 @@ class Row(types.Type):
 @register_model(Row)
 class _RowModel(models.PrimitiveModel):
     def __init__(self, manager: Any, row: Row) -> None:
-        number = manager.lookup(row.dtype).get_value_type()
-        super().__init__(manager, row, ir.VectorType(number, row.width))
+        scalar = manager.lookup(row.dtype).get_value_type()
+        super().__init__(manager, row, ir.VectorType(scalar, row.width))
 
 
 def _address(context: Any, builder: Any, signature: Any, args: Any, row: Row) -> Any:
@@ -79,8 +79,8 @@ def _pick(builder: Any, vector: Any, positions: Any) -> Any:
 def _as_row(context: Any, builder: Any, value: Any, kind: Any, row: Row) -> Any:
     if kind == row:
         return value
-    number = context.cast(builder, value, kind, row.dtype)
-    single = builder.insert_element(context.get_value_type(row)(None), number, _INT32(0))
+    scalar = context.cast(builder, value, kind, row.dtype)
+    single = builder.insert_element(context.get_value_type(row)(None), scalar, _INT32(0))
     return _pick(builder, single, [0] * row.width)
 
 
@@ -142,9 +142,20 @@ def zeros(typing: Any, matrix: Any, lanes: Any) -> Any:
 @intrinsic
 def width_of(typing: Any, lanes: Any) -> Any:
     """The width of a row, as a constant."""
-    return types.uint64(lanes), lambda context, *_: context.get_constant(
-        types.uint64, lanes.dtype.count
+    return types.intp(lanes), lambda context, *_: context.get_constant(
+        types.intp, lanes.dtype.count
     )
+
+
+@intrinsic
+def number(typing: Any, matrix: Any, index: Any) -> Any:
+    """``matrix.ravel()[index]``."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = _address(context, builder, signature, args, Row(matrix.dtype, 1))
+        return builder.extract_element(builder.load(address), _INT32(0))
+
+    return matrix.dtype(matrix, index), emit
 
 
 @intrinsic

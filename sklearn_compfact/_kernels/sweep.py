@@ -15,11 +15,11 @@ import numpy as np
 from numba import prange
 
 from .compiler import driver, kernel, step
-from .dense import combine
+from .dense import combine, invert, multiply, scratch_rows
 from .elementary import logarithm
 from .grouping import Layout
 from .links import BATCH, BLURRED, N_SUMS, compare
-from .rows import LANES, Lanes, add_to, load, prefetch, store, total, width_of, zeros
+from .rows import Lanes, add_to, load, prefetch, store, total, zeros
 from .threads import claimed
 
 # What a sweep adds up, after the sums of `compare`: the users' and quirks' divergence from their
@@ -28,7 +28,8 @@ DIVERGENCE, QUIRK_SCORE, QUIRK_INFORMATION = range(N_SUMS, N_SUMS + 3)
 N_SWEEP_SUMS = N_SUMS + 3
 # Keeps a decided cell's precision clear of zero, which the kernel divides by.
 _LEAST_CURVATURE = 1e-12
-_AHEAD = 8
+# Cells are worked in tiles that stay in the first-level cache.
+_TILE = 32
 
 
 class UserState(NamedTuple):
@@ -56,9 +57,25 @@ class Shared(NamedTuple):
     doubt: float = 1.0  # 1 to average over the uncertainty in the factors, 0 to ignore it
 
 
+class Scratch(NamedTuple):
+    """A thread's working space."""
+
+    # For each cell: its utility's mean and variance, the loss's slope and curvature (which turn
+    # into the force and precision on the fit), the fit, and the force before this sweep.
+    work: np.ndarray
+    batch: np.ndarray
+    centred: np.ndarray
+    other: np.ndarray
+    matrix: np.ndarray
+    covariance: np.ndarray
+
+
 @step
 def _predict_cells(shared: Shared, cells: tuple[Any, ...], work: np.ndarray) -> Any:
-    """From each cell's fit and last observation, find the mean and variance of its utility."""
+    """From each cell's fit and last observation, find the mean and variance of its utility.
+
+    Return twice the quirks' divergence from their prior.
+    """
     real = work.dtype.type
     target, curvature, spread = cells
     mean, variance, slope, bend, fit, pull = work[0], work[1], work[2], work[3], work[4], work[5]
@@ -81,7 +98,7 @@ def _predict_cells(shared: Shared, cells: tuple[Any, ...], work: np.ndarray) -> 
         mean[c] = fit[c] + s2 * pull[c]
         slope[c] = bend[c] = 0
         divergence += s2 * pull[c] * pull[c]
-    return divergence * real(0.5)
+    return divergence
 
 
 @step
@@ -124,59 +141,93 @@ def _observe(shared: Shared, curvature: np.ndarray, work: np.ndarray) -> Any:
 
 
 @step
-def _outer_sums(rows: np.ndarray, weights: np.ndarray, out: np.ndarray, n: int, lanes: Lanes) -> None:
-    """The first `n` rows of ``rows.T @ diag(weights) @ rows``, four at a time in registers."""
-    for k in range(0, n, 4):
-        first = second = third = fourth = zeros(rows, lanes)
-        at = np.uint64(k)
-        for c in range(len(weights)):
-            row = load(rows, c, lanes) * weights[c]
-            first += row * rows[at]
-            second += row * rows[at + np.uint64(1)]
-            third += row * rows[at + np.uint64(2)]
-            fourth += row * rows[at + np.uint64(3)]
-            at += width_of(lanes)
-        store(out, k, first)
-        store(out, k + 1, second)
-        store(out, k + 2, third)
-        store(out, k + 3, fourth)
+def _newton_system(
+    items: np.ndarray, shared: Shared, inverse_total: Any, scratch: Scratch, lanes: Lanes
+) -> tuple[Any, Any, Any]:
+    """Fill `scratch.matrix` with the precision that a user's cells give to the factors.
+
+    Return the mean of the user's items, the gradient, and the ridge that their variance adds.
+    """
+    force, precision = scratch.work[2], scratch.work[3]
+    centre = gradient = blur = zeros(scratch.matrix, lanes)
+    for c in range(len(items)):
+        share = precision[c] * inverse_total
+        centre += load(shared.item_mean, items[c], lanes) * share
+        blur += load(shared.item_variance, items[c], lanes) * (precision[c] - precision[c] * share)
+    for start in range(0, len(items), _TILE):
+        tile, forces, precisions = items[start : start + _TILE], force[start:], precision[start:]
+        for c in range(len(tile)):
+            row = load(shared.item_mean, tile[c], lanes) - centre
+            store(scratch.centred, c, row)
+            store(scratch.other, c, row * precisions[c])
+            gradient += row * forces[c]
+        shape = shared.rank, len(tile)
+        multiply(scratch.centred, True, scratch.other, shape, scratch.matrix, start > 0, lanes)
+    return centre, gradient, blur
 
 
 @step
-def _invert(
-    matrix: np.ndarray, ridge: np.ndarray, inverse: np.ndarray, n: int, lanes: Lanes
+def _tell_items(
+    items: np.ndarray,
+    shared: Shared,
+    user: tuple[Any, ...],
+    evidence: np.ndarray,
+    scratch: Scratch,
+    lanes: Lanes,
 ) -> Any:
-    """Invert ``matrix + diag(ridge)`` by Gauss-Jordan elimination; return its log-determinant."""
-    real = matrix.dtype.type
-    for k in range(n):
-        store(inverse, k, zeros(matrix, lanes))
-        inverse[k, k] = 1
-        # Under huge weights, rounding alone could make the matrix indefinite.
-        matrix[k, k] += ridge[k] + matrix[k, k] * real(64 * np.finfo(matrix.dtype).eps)
-    log_determinant = real(0)
-    for k in range(n):
-        pivot = matrix[k, k] if matrix[k, k] > ridge[k] else ridge[k]
-        log_determinant += logarithm(pivot)
-        left = load(matrix, k, lanes) * (real(1) / pivot)
-        right = load(inverse, k, lanes) * (real(1) / pivot)
-        for other in range(n):
-            factor = -matrix[other, k]
-            add_to(matrix, other, left * factor)
-            add_to(inverse, other, right * factor)
-        store(matrix, k, left)
-        store(inverse, k, right)
-    return log_determinant
+    """Add a user's evidence on the items. Leave each fit's change and variance in the work rows.
+
+    Return the part of the cells' expected squared residuals that uncertain factors explain.
+    """
+    taste, square, move, centre, inverse_total = user
+    work, boost = scratch.work, scratch.work.dtype.type(len(items) / max(len(items) - 1, 1))
+    explained = zeros(evidence, lanes)
+    for start in range(0, len(items), _TILE):
+        tile = items[start : start + _TILE]
+        changes, spreads = work[0][start:], work[1][start:]
+        forces, precisions = work[2][start:], work[3][start:]
+        for c in range(len(tile)):
+            prefetch(evidence, 2 * tile[c], lanes)
+            prefetch(evidence, 2 * tile[c] + 1, lanes)
+            store(scratch.centred, c, load(shared.item_mean, tile[c], lanes) - centre)
+        shape = len(tile), shared.rank
+        multiply(scratch.centred, False, scratch.covariance, shape, scratch.other, False, lanes)
+        for c in range(len(tile)):
+            item, q = tile[c], precisions[c]
+            row, bent = load(scratch.centred, c, lanes), load(scratch.other, c, lanes)
+            change, net = total(row * move), q - q * q * inverse_total
+            add_to(evidence, 2 * item, taste * (forces[c] - q * change) - bent * q)
+            add_to(evidence, 2 * item + 1, square * net)
+            from_user, from_item = row * bent, load(shared.item_variance, item, lanes) * square
+            changes[c], spreads[c] = change, total(from_user * boost + from_item)
+            explained += (from_user * q + from_item * net) * q
+    return total(explained)
 
 
 @step
-def _spread(flat: np.ndarray, c: int, covariance: np.ndarray, n: int, lanes: Lanes) -> Any:
-    """Row `c` of `flat` times a covariance whose rows from `n` on are zero."""
-    even = odd = zeros(flat, lanes)
-    at = np.uint64(c) * width_of(lanes)
-    for k in range(0, n, 2):
-        even += load(covariance, k, lanes) * flat[at + np.uint64(k)]
-        odd += load(covariance, k + 1, lanes) * flat[at + np.uint64(k + 1)]
-    return even + odd
+def _retarget(
+    shared: Shared, cells: tuple[Any, ...], level: Any, inverse_total: Any, work: np.ndarray
+) -> tuple[Any, Any]:
+    """Move each cell's target. Return the score and information of the quirk variance.
+
+    The user's move shifted every fit by `level`, which the intercept absorbs. Keeping the targets
+    level with the fits lets a prediction read a quirk from one cell alone.
+    """
+    real = work.dtype.type
+    target, _, spread = cells
+    change, variance, force, precision = work[0], work[1], work[2], work[3]
+    fit, pull, pace, doubt = work[4], work[5], real(shared.pace), real(shared.doubt)
+    score = information = real(0)
+    for c in range(len(target)):
+        q = precision[c]
+        residual = pull[c] + pace * (force[c] - pull[c])
+        target[c] = fit[c] + level + residual / q
+        net = q - q * q * inverse_total
+        score += (residual - q * change[c]) ** 2 - net
+        information += q * net
+    for c in range(len(target)):
+        spread[c] = doubt * variance[c] if variance[c] > 0 else real(0)
+    return score, information
 
 
 @step
@@ -187,17 +238,15 @@ def _sweep_user(
     past: np.ndarray,
     shared: Shared,
     out: tuple[Any, ...],
-    scratch: tuple[Any, ...],
+    scratch: Scratch,
     lanes: Lanes,
 ) -> None:
-    real = state.mean.dtype.type
+    real, rank = state.mean.dtype.type, shared.rank
     evidence, moments, sums = out
-    work, batch, centred, matrix, covariance, spare = scratch
+    work, covariance, spare = scratch.work, scratch.covariance, scratch.other
     start, stop = layout.cell_start[user], layout.cell_start[user + 1]
-    items, rank = layout.cell_item[start:stop], shared.rank
+    items, fit = layout.cell_item[start:stop], work[4]
     cells = state.cells[0][start:stop], state.cells[1][start:stop], state.cells[2][start:stop]
-    target, curvature, spread = cells
-    force, precision, fit, pull = work[2], work[3], work[4], work[5]
 
     taste = combine(state.mean[user], shared.rebase, len(shared.rebase), lanes)
     for c in range(len(items)):
@@ -205,26 +254,17 @@ def _sweep_user(
     divergence = _predict_cells(shared, cells, work)
     if past.shape[1]:
         _recall(past[0][start:stop], past[1][start:stop], work)
-    beliefs = work[0], work[1], work[2], work[3]
     link = shared.link + BLURRED if shared.doubt else shared.link
-    compare(link, layout, user, real(shared.position_bias), beliefs, batch, sums)
-    inverse_total = real(1) / _observe(shared, curvature, work)
+    beliefs = work[0], work[1], work[2], work[3]
+    compare(link, layout, user, real(shared.position_bias), beliefs, scratch.batch, sums)
+    inverse_total = real(1) / _observe(shared, cells[1], work)
 
     # A Newton step on the user's factors, with their full covariance.
-    centre = gradient = blur = zeros(state.mean, lanes)
-    for c in range(len(items)):
-        centre += load(shared.item_mean, items[c], lanes) * (precision[c] * inverse_total)
-        net = precision[c] - precision[c] * precision[c] * inverse_total
-        blur += load(shared.item_variance, items[c], lanes) * net
-    for c in range(len(items)):
-        row = load(shared.item_mean, items[c], lanes) - centre
-        store(centred, c, row)
-        gradient += row * force[c]
-    _outer_sums(centred, precision[: len(items)], matrix, rank, lanes)
+    centre, gradient, blur = _newton_system(items, shared, inverse_total, scratch, lanes)
     ridge = blur + shared.user_precision
     store(spare, 0, ridge)
     store(spare, 1, gradient - ridge * taste)
-    log_determinant = _invert(matrix, spare[0], covariance, rank, lanes)
+    divergence += invert(scratch.matrix, spare[0], covariance, rank, lanes)
     move = combine(spare[1], covariance, rank, lanes) * shared.stride
     taste += move
     store(state.mean, user, taste)
@@ -232,44 +272,16 @@ def _sweep_user(
     for k in range(rank):
         mine, uncertainty = state.mean[user, k], covariance[k, k]
         state.variance[user, k] = uncertainty
-        divergence += real(0.5) * (mine * mine + uncertainty - real(1))
+        divergence += mine * mine + uncertainty - real(1)
         add_to(moments, k, taste * mine + load(covariance, k, lanes))
     add_to(moments, rank, taste * taste)
-    square = taste * taste + load(state.variance, user, lanes)
 
-    # Tell the items, and move each cell's target.
-    boost, pace = real(len(items) / max(len(items) - 1, 1)), real(shared.pace)
-    explained = zeros(state.mean, lanes)
-    for c in range(len(items)):
-        item, q = items[c], precision[c]
-        if c + _AHEAD < len(items):
-            prefetch(evidence, 2 * items[c + _AHEAD], lanes)
-            prefetch(evidence, 2 * items[c + _AHEAD] + 1, lanes)
-        row, bent = load(centred, c, lanes), _spread(centred, c, covariance, rank, lanes)
-        change, net = total(row * move), q - q * q * inverse_total
-        add_to(evidence, 2 * item, taste * (force[c] - q * change) - bent * q)
-        add_to(evidence, 2 * item + 1, square * net)
-        from_user, from_item = row * bent, load(shared.item_variance, item, lanes) * square
-        spread[c] = total(from_user * boost + from_item)
-        explained += (from_user * q + from_item * net) * q
-        work[0, c] = change
-    score, information, doubt, changes = total(explained), real(0), real(shared.doubt), work[0]
-    for c in range(len(items)):
-        q = precision[c]
-        residual = pull[c] + pace * (force[c] - pull[c])
-        target[c] = fit[c] + residual / q
-        spread[c] = doubt * spread[c] if spread[c] > 0 else real(0)
-        residual -= q * changes[c]
-        net = q - q * q * inverse_total
-        score += residual * residual - net
-        information += q * net
-    # The move also shifted every fit, which the intercept absorbs. Keeping the targets level with
-    # the fits lets a prediction read a quirk from one cell alone.
-    level = total(centre * move)
-    for c in range(len(items)):
-        target[c] += level
-    sums[DIVERGENCE] += divergence + real(0.5) * log_determinant
-    sums[QUIRK_SCORE] += score
+    square = taste * taste + load(state.variance, user, lanes)
+    moved = taste, square, move, centre, inverse_total
+    explained = _tell_items(items, shared, moved, evidence, scratch, lanes)
+    score, information = _retarget(shared, cells, total(centre * move), inverse_total, work)
+    sums[DIVERGENCE] += divergence / 2
+    sums[QUIRK_SCORE] += score + explained
     sums[QUIRK_INFORMATION] += information
 
 
@@ -291,15 +303,14 @@ def sweep(
     second moment, then a row of their squared means. `past` is empty, or holds earlier targets
     and curvatures that still count.
     """
-    real, width = state.mean.dtype, state.mean.shape[1]
-    centred = np.empty((layout.widest + 1) * width, real)
-    scratch = (
-        np.empty((6, layout.widest + LANES), real),
-        np.empty(2 * BATCH, real),
-        centred[(-np.int64(centred.ctypes.data) & 63) // centred.itemsize :],
-        np.zeros((width, width), real),
-        np.zeros((width, width), real),
-        np.zeros((2, width), real),
+    like, width = state.mean, state.mean.shape[1]
+    scratch = Scratch(
+        np.empty((6, layout.widest), like.dtype),
+        np.empty(2 * BATCH, like.dtype),
+        scratch_rows(np.int64(_TILE), like),
+        scratch_rows(np.int64(_TILE), like),
+        scratch_rows(width, like),
+        scratch_rows(width, like),
     )
     for block in claimed(queue):
         out = evidence[block], moments[block], sums[block]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -24,6 +24,8 @@ class Settings:
     tol: float | None
     seed: int
     personal: bool = True  # False for one global ranking, which has no quirks either
+    solver: str = "variational"
+    dtype: Any = np.float32
     spectral: bool = True
     alpha: float | None = None
     learning_rate: float | None = None
@@ -45,10 +47,21 @@ class Population:
     quirk_variance: float = 0.0
     user_precision: float = 1.0
     bayesian: bool = True
+    item_bias: bool = True
+    personal: bool = True
 
     @property
     def rank(self) -> int:
         return self.item_mean.shape[1] - 1
+
+    def shared_scores(self) -> np.ndarray:
+        """The average user's utility for each item, centred. Zeros without an item bias."""
+        scores = (self.item_mean * self.typical_user).sum(axis=1) * self.item_bias
+        return scores - scores.mean()
+
+    def suits(self, settings: Settings) -> bool:
+        """Whether a fit with these settings can start from here."""
+        return (self.link, self.item_bias) == (settings.link, settings.item_bias)
 
 
 @dataclass(frozen=True)
@@ -90,13 +103,12 @@ class Solver(Protocol):
     ) -> tuple[Factors, Record]: ...
 
 
-def silent(loss: float, factors: Callable[[], Factors]) -> bool:
-    """The report that nobody reads."""
-    return False
-
-
 def point_estimate(
-    users: np.ndarray, items: np.ndarray, link: int, position_bias: float = 0.0, ridge: float = 0.0
+    users: np.ndarray,
+    items: np.ndarray,
+    settings: Settings,
+    position_bias: float = 0.0,
+    ridge: float = 0.0,
 ) -> Factors:
     """Factors without uncertainty. `items` ends with the bias column, and `users` does not."""
     # Without a ridge, a newcomer is taken to be as spread out as the known users.
@@ -107,9 +119,11 @@ def point_estimate(
         item_variance=np.zeros_like(items),
         item_prior=np.zeros_like(items[0]),
         typical_user=mean.mean(axis=0, dtype=np.float64).astype(items.dtype),
-        link=link,
+        link=settings.link,
         position_bias=position_bias,
         user_precision=float(ridge) or 1 / max(spread, 1e-6),
         bayesian=False,
+        item_bias=settings.item_bias,
+        personal=settings.personal,
     )
     return Factors(population, Tastes(mean, np.zeros_like(mean), np.zeros((3, 0), items.dtype)))

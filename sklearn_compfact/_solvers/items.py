@@ -92,7 +92,9 @@ class Items:
         gradient = newton * precision
         move = newton * self._stride[:, None]
         decrement, downhill = _column_dots(move, gradient), _column_dots(self._velocity, gradient)
-        ratio = np.minimum(decrement, self._decrement) / (np.maximum(decrement, self._decrement) + 1e-30)
+        ratio = np.minimum(decrement, self._decrement) / (
+            np.maximum(decrement, self._decrement) + 1e-30
+        )
         momentum = np.minimum(ratio, _MOST_MOMENTUM) * (downhill > 0)
         self._velocity = move + self._velocity * momentum
         self._newton, self._decrement = newton, decrement

@@ -14,7 +14,6 @@ from .._kernels import gradient
 from .._kernels.dense import drain
 from .._kernels.links import LOSS, N_SUMS, POSITION_CURVATURE, POSITION_SLOPE
 from .._kernels.rows import aligned_zeros, lanes_of, padded_width
-
 from .contract import Factors, Settings, point_estimate
 from .frozen import frozen
 from .shard import Shard
@@ -107,7 +106,7 @@ class Objective:
         bias = parts.bias if len(parts.bias) else np.zeros(self.data.n_items, dtype)
         items = np.column_stack([parts.items, bias])
         position_bias = float(parts.position.sum())
-        factors = point_estimate(parts.users, items, self.settings.link, position_bias, alpha)
+        factors = point_estimate(parts.users, items, self.settings, position_bias, alpha)
         if not with_cells:
             return factors
         shard = Shard(self.data)

@@ -104,4 +104,4 @@ def first_point(data: Comparisons, settings: Settings, start: Factors | None) ->
         users[:, :known] = start.tastes.mean[:, :known]
         items[:, [*range(known), rank]] = start.population.item_mean
         position_bias = start.population.position_bias
-    return point_estimate(users, items.astype(data.dtype), settings.link, position_bias)
+    return point_estimate(users, items.astype(data.dtype), settings, position_bias)

@@ -99,8 +99,17 @@ def solve_shards(
         # Strongest first, so that a lower rank is the leading columns.
         order = np.append(np.argsort(-share * items.prior[: items.rank], kind="stable"), items.rank)
         typical = np.append(moments[:-1, items.rank], 1).astype(dtype)
-        arrays = (a.take(order, -1) for a in (items.mean, items.variance, items.prior, typical))
-        population = Population(*arrays, settings.link, position_bias, quirks.variance)  # type: ignore[call-arg]
+        population = Population(
+            item_mean=items.mean.take(order, axis=1),
+            item_variance=items.variance.take(order, axis=1),
+            item_prior=items.prior[order],
+            typical_user=typical[order],
+            link=settings.link,
+            position_bias=position_bias,
+            quirk_variance=quirks.variance,
+            item_bias=settings.item_bias,
+            personal=settings.personal,
+        )
         return Factors(population, shards.tastes(order))
 
     while True:

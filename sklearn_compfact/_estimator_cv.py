@@ -1,0 +1,195 @@
+"""The estimator that picks its rank by cross-validation."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from scipy.stats import rankdata
+from sklearn.callback import with_callbacks
+from sklearn.utils.parallel import Parallel, delayed
+
+from ._data.folds import item_folds, looks_derived, read_groups, row_folds, splits_of
+from ._data.table import Table, read_table
+from ._estimator import BaseFactorization
+from ._kernels.links import probability
+from ._kernels.threads import thread_limit
+from ._limits import MAX_RANK
+from ._model.fitting import Problem
+from ._parameters import check_choice, check_count, check_settings, check_threads
+from ._progress import progress_bar
+from ._solvers.contract import Settings
+from .metrics import pairwise_log_loss
+
+
+def _at_rank(settings: Settings, rank: int) -> Settings:
+    return replace(settings, rank=rank, personal=rank > 0)
+
+
+def _path_losses(
+    table: Table, split: Any, ranks: list[int], settings: Settings, n_threads: int | None
+) -> list[float]:
+    """The held-out log-loss of each rank, from the highest down: each fit starts the next."""
+    with thread_limit(n_threads):
+        train, test = (table.take(rows) for rows in split)
+        problem = Problem(train.compacted(), settings.dtype, settings.position_bias)
+        if not len(problem.table) or not len(test):
+            raise ValueError("X has too few rows to cross-validate: a fold came out empty.")
+        test = test.recoded(problem.table.users, problem.table.items)
+        losses, model = [], None
+        for rank in reversed(ranks):
+            # A fit that kept no more components than this rank allows is this rank's fit too.
+            if model is None or model.population.rank > rank or rank == 0:
+                lower = _at_rank(settings, rank)
+                start = problem.warm_start(model, lower) if model and rank else None
+                model, _ = problem.solve(lower, start)
+                margin = model.margins(test.user, test.first, test.second, positioned=True)
+                chances = probability(settings.link, margin)
+                loss = pairwise_log_loss(test.outcome, chances, sample_weight=test.weight)
+            losses.append(loss)
+    return losses[::-1]
+
+
+class PairwiseMatrixFactorizationCV(BaseFactorization):
+    """`PairwiseMatrixFactorization` with its rank picked by held-out log-loss.
+
+    It takes the smallest rank within one standard error of the best, and refits on all rows.
+
+    Parameters
+    ----------
+    n_components : sequence of int, or int, default=(0, 1, 2, 3, 4, 5, 6, 8, 12, 16)
+        The ranks to try. An integer means every rank from 0 to it.
+    cv : int, splitter or iterable of (train, test), default=5
+        An integer is the number of folds. They are those of `UserItemKFold` if each user's pairs
+        look derived from a ranking or from ratings, and else those of `UserStratifiedKFold`.
+    n_jobs : int, default=None
+        The number of folds to fit at once, through joblib.
+    **others
+        As in `PairwiseMatrixFactorization`, without `warm_start` and with `init` a name.
+
+    Attributes
+    ----------
+    n_components_ : int
+        The rank picked.
+    cv_results_ : dict of ndarray
+        A row for each rank: ``param_n_components``, and the negated log-loss in
+        ``split<k>_test_score``, ``mean_test_score``, ``std_test_score``, ``sem_test_score``
+        (the standard error) and ``rank_test_score``.
+
+    It also has every attribute of `PairwiseMatrixFactorization`.
+
+    Examples
+    --------
+    >>> from sklearn_compfact import PairwiseMatrixFactorizationCV
+    >>> from sklearn_compfact.datasets import make_comparisons
+    >>> X, y = make_comparisons(200, 30, 2, 10_000, random_state=0)
+    >>> PairwiseMatrixFactorizationCV(random_state=0).fit(X, y).n_components_
+    2
+    """
+
+    def __init__(
+        self,
+        n_components: Iterable[int] | int = (0, 1, 2, 3, 4, 5, 6, 8, 12, 16),
+        *,
+        cv: Any = 5,
+        n_jobs: int | None = None,
+        solver: str = "variational",
+        link: str = "logistic",
+        alpha: float | str = "auto",
+        fit_item_bias: bool = True,
+        fit_position_bias: bool = False,
+        learning_rate: float | str = "auto",
+        balance: float | str = "auto",
+        incoherence: float | str = "auto",
+        project: bool = True,
+        init: str = "spectral",
+        handle_unknown: str = "prior",
+        max_iter: int | None = None,
+        tol: float | None = None,
+        dtype: Any = np.float32,
+        n_threads: int | None = None,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self.n_components, self.cv, self.n_jobs = n_components, cv, n_jobs
+        self.solver, self.link, self.alpha = solver, link, alpha
+        self.fit_item_bias, self.fit_position_bias = fit_item_bias, fit_position_bias
+        self.learning_rate, self.balance, self.incoherence = learning_rate, balance, incoherence
+        self.project, self.init, self.handle_unknown = project, init, handle_unknown
+        self.max_iter, self.tol, self.dtype = max_iter, tol, dtype
+        self.n_threads, self.random_state, self.verbose = n_threads, random_state, verbose
+
+    def _ranks(self) -> list[int]:
+        given = self.n_components
+        if not isinstance(given, Iterable):
+            given = range(check_count("n_components", given, 0, MAX_RANK) + 1)
+        ranks = {check_count("each of n_components", rank, 0, MAX_RANK) for rank in given}
+        if not self.fit_item_bias:
+            ranks.discard(0)
+        if not ranks:
+            raise ValueError("n_components holds no rank that can be fitted.")
+        return sorted(ranks)
+
+    def _splits(self, problem: Problem, table: Table, groups: Any, seed: int) -> list[Any]:
+        n_folds, rng = check_count("cv", self.cv, 2), np.random.default_rng(seed)
+        groups = read_groups(groups, len(table))
+        # Holding out a user's only group would leave that user unseen.
+        one_each = groups is not None and len(table.users) <= groups.max() + 1 < 1.5 * len(
+            table.users
+        )
+        if one_each or looks_derived(problem.data):
+            return list(splits_of(item_folds(table, n_folds, rng), n_folds))
+        return list(splits_of(row_folds(table.user, groups, n_folds, rng), n_folds))
+
+    @with_callbacks
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Pick the rank, then learn from all rows.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As in `PairwiseMatrixFactorization.fit`.
+        groups : array-like of shape (n_rows,), default=None
+            Rows that share a group, such as the pairs from one choice, are held out together.
+
+        Returns
+        -------
+        self
+        """
+        ranks = self._ranks()
+        check_choice("init", self.init, ("spectral", "random"))
+        settings = check_settings({**self.get_params(deep=False), "n_components": ranks[-1]})
+        with self._threads():
+            table = read_table(X, y, sample_weight)
+            problem = self._problem(table, settings)
+            if isinstance(self.cv, Integral):
+                splits = self._splits(problem, table, groups, settings.seed)
+            else:
+                splits = list(self.cv.split(X, y, groups) if hasattr(self.cv, "split") else self.cv)
+            if not splits:
+                raise ValueError("cv gave no splits.")
+            n_threads = check_threads(self.n_threads)
+            jobs = (
+                delayed(_path_losses)(table, split, ranks, settings, n_threads) for split in splits
+            )
+            scores = []
+            with progress_bar("folds", len(splits), bool(self.verbose)) as advance:
+                for losses in Parallel(self.n_jobs, return_as="generator")(jobs):
+                    scores.append(-np.array(losses))
+                    advance("")
+            mean, std = np.mean(scores, axis=0), np.std(scores, axis=0)
+            error = std / np.sqrt(max(len(scores) - 1, 1))
+            rank = ranks[int(np.argmax(mean >= mean.max() - error[mean.argmax()]))]
+            final = _at_rank(settings, rank)
+            self._fit_with(lambda observer: problem.solve(final, None, observer), final, X, y)
+        self.n_components_ = rank
+        self.cv_results_ = {
+            "param_n_components": np.array(ranks),
+            **{f"split{k}_test_score": score for k, score in enumerate(scores)},
+            "mean_test_score": mean,
+            "std_test_score": std,
+            "sem_test_score": error,
+            "rank_test_score": rankdata(-mean, method="min").astype(np.int64),
+        }
+        return self

@@ -1,0 +1,1 @@
+"""Fitted factors under their ids: how they are made, and the questions that they answer."""

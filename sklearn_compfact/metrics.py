@@ -1,0 +1,167 @@
+"""Measures of pairwise predictions and of top-N lists, and scorers for searches."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn.utils.metadata_routing import MetadataRequest
+
+from ._data.ids import Place, read_ids
+from ._data.table import read_numbers, read_outcomes, read_weights, split_columns
+from ._data.vocabulary import Vocabulary
+from ._parameters import check_count
+
+__all__ = [
+    "accuracy_scorer",
+    "ndcg_at_k",
+    "neg_log_loss_scorer",
+    "pairwise_accuracy",
+    "pairwise_log_loss",
+    "precision_at_k",
+    "recall_at_k",
+]
+
+
+def _read(y: Any, probability: Any, sample_weight: Any) -> tuple[np.ndarray, ...]:
+    probability = np.asanyarray(probability)
+    if probability.ndim == 2 and probability.shape[1] == 2:
+        probability = probability[:, 1]
+    n_rows = probability.size
+    chance = read_numbers(probability, n_rows, Place("probability"), 1, "a probability")
+    columns = read_outcomes(y, n_rows), read_weights(sample_weight, n_rows)
+    return chance, *(np.ones(n_rows) if column is None else column for column in columns)
+
+
+def _mean(values: np.ndarray, weight: np.ndarray, rows: str) -> float:
+    if not weight.any():
+        raise ValueError(f"There are no {rows} with a positive weight to score.")
+    return float(np.average(values, weights=weight))
+
+
+def pairwise_accuracy(y: Any, probability: Any, *, sample_weight: Any = None) -> float:
+    """The share of decided rows whose winner was favoured. A prediction of 0.5 earns half.
+
+    Parameters
+    ----------
+    y : array-like of shape (n_rows,), or None
+        Outcomes in [0, 1]. Ties are left out. None means that the first item won every row.
+    probability : array-like of shape (n_rows,) or (n_rows, 2)
+        The probability that the first item wins, or the output of ``predict_proba``.
+    sample_weight : array-like of shape (n_rows,), default=None
+
+    Examples
+    --------
+    >>> pairwise_accuracy([1, 0, 0.5], [0.9, 0.5, 0.2])
+    0.75
+    """
+    chance, outcome, weight = _read(y, probability, sample_weight)
+    credit = (1 + np.sign(chance - 0.5) * np.sign(outcome - 0.5)) / 2
+    return _mean(credit, weight * (outcome != 0.5), "decided rows")
+
+
+def pairwise_log_loss(y: Any, probability: Any, *, sample_weight: Any = None) -> float:
+    """The mean cross-entropy, in nats. A tie is half a win and half a loss.
+
+    The parameters are those of `pairwise_accuracy`.
+    """
+    chance, outcome, weight = _read(y, probability, sample_weight)
+    chance = np.clip(chance, 2.0**-53, 1 - 2.0**-53)
+    return _mean(-outcome * np.log(chance) - (1 - outcome) * np.log1p(-chance), weight, "rows")
+
+
+class _Scorer:
+    """A scorer that needs no `y`, allows ties, and asks for routed weights."""
+
+    def __init__(self, name: str, metric: Callable[..., float], sign: int) -> None:
+        self._name, self._metric, self._sign = name, metric, sign
+
+    def __repr__(self) -> str:
+        return self._name
+
+    def __call__(self, estimator: Any, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        score = self._sign * self._metric(
+            y, estimator.predict_proba(X), sample_weight=sample_weight
+        )
+        if hasattr(estimator, "_warn_of_unseen_users"):
+            estimator._warn_of_unseen_users(estimator._users(*split_columns(X)[0])[1])
+        return score
+
+    def _accept_sample_weight(self) -> bool:
+        """A search with several scorers asks this of each."""
+        return True
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        request = MetadataRequest(owner=self._name)
+        request.score.add_request(param="sample_weight", alias=True)
+        return request
+
+
+accuracy_scorer = _Scorer("accuracy_scorer", pairwise_accuracy, 1)
+neg_log_loss_scorer = _Scorer("neg_log_loss_scorer", pairwise_log_loss, -1)
+
+
+def _user_item_columns(table: Any, name: str) -> list[Any]:
+    if isinstance(table, dict):
+        columns = [table["user"], table["item"]]
+    else:
+        columns = [values for values, _ in split_columns(table, name=name, roles=("user", "item"))]
+    if len(columns[0]) != len(columns[1]):
+        raise ValueError(f"The users and the items of {name} differ in length.")
+    places = Place(f"the users of {name}"), Place(f"the items of {name}")
+    return list(map(read_ids, columns, places))
+
+
+def _hits(relevant: Any, recommended: Any, k: int) -> tuple[np.ndarray, ...]:
+    """The user and the position of each hit in a top `k`, and each user's number of relevant."""
+    check_count("k", k, 1)
+    truth, lists = (
+        _user_item_columns(relevant, "relevant"),
+        _user_item_columns(recommended, "recommended"),
+    )
+    users, items = map(Vocabulary.of, truth, lists)
+    true_keys, keys = (
+        users.encode(u).astype(np.int64) * len(items) + items.encode(i) for u, i in (truth, lists)
+    )
+    if not len(true_keys := np.unique(true_keys)):
+        raise ValueError("relevant is empty.")
+    keys = keys[np.argsort(keys // len(items), kind="stable")]
+    user = keys // len(items)
+    position = np.arange(len(user)) - np.searchsorted(user, user)
+    once = np.unique(keys, return_index=True)[1]
+    hits = once[(position[once] < k) & np.isin(keys[once], true_keys)]
+    judged, n_relevant = np.unique(true_keys // len(items), return_counts=True)
+    return np.searchsorted(judged, user[hits]), position[hits], n_relevant
+
+
+def ndcg_at_k(relevant: Any, recommended: Any, k: int = 10) -> float:
+    """Normalised discounted cumulative gain, averaged over the users who have relevant items.
+
+    Parameters
+    ----------
+    relevant : list of (user, item), array or frame with two columns, or dict of columns
+        The held-out items that each user liked.
+    recommended : dict of columns, or as `relevant`
+        The output of ``recommend``: best first within each user. A user without a list scores 0.
+    k : int, default=10
+
+    Examples
+    --------
+    >>> round(ndcg_at_k([("u", "b")], {"user": ["u", "u"], "item": ["a", "b"]}), 3)
+    0.631
+    """
+    user, position, n_relevant = _hits(relevant, recommended, k)
+    ideal = np.cumsum(1 / np.log2(2 + np.arange(min(k, n_relevant.max()))))
+    gains = 1 / np.log2(2 + position) / ideal[np.minimum(n_relevant[user], len(ideal)) - 1]
+    return float(gains.sum() / len(n_relevant))
+
+
+def precision_at_k(relevant: Any, recommended: Any, k: int = 10) -> float:
+    """The mean share of the top `k` places that hold a relevant item. See `ndcg_at_k`."""
+    user, _, n_relevant = _hits(relevant, recommended, k)
+    return len(user) / (k * len(n_relevant))
+
+
+def recall_at_k(relevant: Any, recommended: Any, k: int = 10) -> float:
+    """The mean share of a user's relevant items that are in the top `k`. See `ndcg_at_k`."""
+    user, _, n_relevant = _hits(relevant, recommended, k)
+    return float((1 / n_relevant[user]).sum() / len(n_relevant))

@@ -1,0 +1,76 @@
+"""Splitters that keep users in the training set and answers out of it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from sklearn.model_selection import BaseCrossValidator
+
+from ._data.folds import item_folds, read_groups, row_folds, splits_of
+from ._data.table import Table, read_table
+from ._parameters import check_count, check_flag, generator
+
+__all__ = ["UserItemKFold", "UserStratifiedKFold"]
+
+
+class _UserKFold(BaseCrossValidator):
+    def __init__(
+        self, n_splits: int = 5, *, shuffle: bool = True, random_state: Any = None
+    ) -> None:
+        self.n_splits = check_count("n_splits", n_splits, 2)
+        self.shuffle = check_flag("shuffle", shuffle)
+        self.random_state = random_state
+
+    def _folds(self, table: Table, groups: Any, rng: np.random.Generator | None) -> np.ndarray:
+        raise NotImplementedError
+
+    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+        """The number of folds."""
+        return self.n_splits
+
+    def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[Any, Any]]:
+        """Yield the training and test rows of each fold."""
+        rng = generator(self.random_state) if self.shuffle else None
+        yield from splits_of(self._folds(read_table(X), groups, rng), self.n_splits)
+
+
+class UserStratifiedKFold(_UserKFold):
+    """Spread each user's rows over the folds. Rows that share a group stay together.
+
+    A user may have fewer rows than there are folds.
+
+    Parameters
+    ----------
+    n_splits : int, default=5
+    shuffle : bool, default=True
+    random_state : int, RandomState or Generator, default=None
+
+    Examples
+    --------
+    >>> X = [("u", "a", "b"), ("u", "b", "c"), ("v", "a", "c"), ("v", "c", "b")]
+    >>> [test.tolist() for _, test in UserStratifiedKFold(2, shuffle=False).split(X)]
+    [[0, 2], [1, 3]]
+    """
+
+    __metadata_request__split = {"groups": True}  # noqa: RUF012
+
+    def _folds(self, table: Table, groups: Any, rng: np.random.Generator | None) -> np.ndarray:
+        return row_folds(table.user, read_groups(groups, len(table)), self.n_splits, rng)
+
+
+class UserItemKFold(_UserKFold):
+    """Hold out some of each user's items, with every row that touches them.
+
+    Use it for pairs derived from ratings or rankings, where held-out rows would follow from the
+    rest. A row is tested in the fold of each of its two items, so this splitter does not suit
+    ``cross_val_predict``. Groups are ignored.
+
+    Parameters
+    ----------
+    n_splits : int, default=5
+    shuffle : bool, default=True
+    random_state : int, RandomState or Generator, default=None
+    """
+
+    def _folds(self, table: Table, groups: Any, rng: np.random.Generator | None) -> np.ndarray:
+        return item_folds(table, self.n_splits, rng)
