@@ -14,7 +14,7 @@ from ._data.folds import item_folds, looks_derived, read_groups, row_folds, spli
 from ._data.table import Table, read_table
 from ._estimator import BaseFactorization
 from ._kernels.links import probability
-from ._kernels.threads import thread_limit
+from ._kernels.threads import ThreadLimit
 from ._limits import MAX_RANK
 from ._model.fitting import Problem
 from ._parameters import check_choice, check_count, check_settings, check_threads
@@ -31,7 +31,7 @@ def _path_losses(
     table: Table, split: Any, ranks: list[int], settings: Settings, n_threads: int | None
 ) -> list[float]:
     """The held-out log-loss of each rank, from the highest down: each fit starts the next."""
-    with thread_limit(n_threads):
+    with ThreadLimit(n_threads):
         train, test = (table.take(rows) for rows in split)
         problem = Problem(train.compacted(), settings.dtype, settings.position_bias)
         if not len(problem.table) or not len(test):

@@ -12,7 +12,7 @@ from sklearn.utils import Tags
 from ._data.ids import Column, Place
 from ._data.table import column_place, read_table, require_rows, split_columns
 from ._kernels.links import probability
-from ._kernels.threads import thread_limit
+from ._kernels.threads import ThreadLimit
 from ._limits import MAX_QUESTIONS, MAX_ROWS, check_limit
 from ._model.fold_in import fold_in
 from ._model.model import Model
@@ -170,6 +170,8 @@ class FittedFactorization(ClassifierMixin, BaseEstimator):
 
     def _allowed(self, candidates: Any, exclude: Any = None) -> np.ndarray:
         items = self._fitted.items
+        if candidates is None and exclude is None:
+            return self._model.catalogue.everything
         allowed = np.full(len(items) + 1, candidates is None)  # The last entry takes the code -1.
         if candidates is not None:
             allowed[self._items(_flatten(candidates)[0], Place("candidates"))[1]] = True
@@ -178,7 +180,7 @@ class FittedFactorization(ClassifierMixin, BaseEstimator):
         return allowed[:-1]
 
     def _threads(self) -> Any:
-        return thread_limit(check_threads(self.n_threads))
+        return ThreadLimit(check_threads(self.n_threads))
 
     def decision_function(self, X: Any) -> np.ndarray:
         """The margin of the first item over the second, on the scale of the link.
@@ -256,9 +258,9 @@ class FittedFactorization(ClassifierMixin, BaseEstimator):
             raise ValueError('return_std=True needs a model fitted with solver="variational".')
         with self._threads():
             codes, shape = self._encode_together(users=users, items=items)
-            mean, variance = self._model.moments(*codes)
+            mean, std = self._model.utilities(*codes)
         if return_std:
-            return _shaped(mean, shape), _shaped(np.sqrt(variance), shape)
+            return _shaped(mean, shape), _shaped(std, shape)
         return _shaped(mean, shape)
 
     def recommend(
@@ -299,7 +301,7 @@ class FittedFactorization(ClassifierMixin, BaseEstimator):
         with self._threads():
             column, codes = self._users(_flatten(users)[0], Place("users"))
             allowed = self._allowed(candidates, exclude if personal is None else None)
-            n = min(n, int(np.count_nonzero(allowed)))
+            n = min(n, len(allowed) if candidates is None else int(allowed.sum()))
             check_limit(n * len(codes), MAX_ROWS, "recommendations")
             banned = None if personal is None else self._banned(column, personal)
             return _ranked(
@@ -339,7 +341,7 @@ class FittedFactorization(ClassifierMixin, BaseEstimator):
         with self._threads():
             column, codes = self._items(_flatten(items)[0], Place("items"), known=True)
             check_limit(n * len(codes), MAX_ROWS, "similar items")
-            return _ranked("query", column, model, *model.catalogue.similar(codes, n))
+            return _ranked("query", column, model, *model.similar(codes, n))
 
     def fold_in(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn the users in `X`, new or known, with the items and all other users frozen.

@@ -39,7 +39,11 @@ class Column(NamedTuple):
 
     def spread(self, values: np.ndarray) -> np.ndarray:
         """From a value for each of `ids` to a value for each row."""
-        return values if self.codes is None else values.take(self.codes)
+        if self.codes is None:
+            return values
+        if values.dtype == np.int32 and len(self.codes) > FEW:
+            return hashing.translate(values, self.codes)
+        return values.take(self.codes)
 
 
 def holds_strings(ids: np.ndarray) -> bool:

@@ -34,7 +34,7 @@ class Vocabulary:
         """Gather checked ids of one kind."""
         joined = np.concatenate(parts)
         ids = (
-            id_array(sorted(set(joined.tolist()))) if joined.dtype == object else np.unique(joined)
+            id_array(sorted(set(joined.tolist()))) if joined.dtype == object else hashing.sorted_distinct(joined)
         )
         check_limit(len(ids), MAX_IDS, "distinct ids")
         return cls(ids)
@@ -46,7 +46,7 @@ class Vocabulary:
         return type(self), (self.ids,)  # The look-up tables are rebuilt on demand.
 
     @cached_property
-    def _table(self) -> np.ndarray:
+    def _table(self) -> hashing.Lookup:
         return hashing.build_table(self.ids)
 
     @cached_property
@@ -54,8 +54,12 @@ class Vocabulary:
         return dict(zip(self.ids.tolist(), count()))
 
     def _search(self, value: int | str) -> int:
-        code = bisect_left(range(len(self.ids)), value, key=self.ids.item)
-        return code if code < len(self.ids) and self.ids.item(code) == value else -1
+        ids = self.ids
+        if ids.dtype.kind == "i" and abs(value) < 2**63:  # type: ignore[arg-type]
+            code = int(ids.searchsorted(value))
+        else:
+            code = bisect_left(range(len(ids)), value, key=ids.item)
+        return code if code < len(ids) and ids.item(code) == value else -1
 
     def find(self, ids: np.ndarray) -> np.ndarray:
         """The codes of checked ids of this vocabulary's type, and -1 for those not held."""
@@ -74,7 +78,7 @@ class Vocabulary:
         if type(values) is np.ndarray and values.dtype.kind == "i":
             column = Column(values, None, place)  # Nothing to check, and no use in factorising.
         elif isinstance(values, list) and len(values) == 1:
-            column = checked_column(values, _ONLY_ROW, place)._replace(codes=None)
+            column = Column(checked_column(values, _ONLY_ROW, place).ids, None, place)
         else:
             column = read_ids(values, place)
         self.require_kind(column)

@@ -1,13 +1,27 @@
-"""An open-addressing hash table from 64-bit integers to codes.
+"""Tables from 64-bit integers to codes.
 
-The table has a power-of-two number of ``(key, code)`` rows. A code of -1 marks a free row.
+Keys that lie close together index a plain array. Others go into an open-addressing hash table
+with a power-of-two number of ``(key, code)`` rows. In both, a code of -1 marks a free place.
 """
+
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import prange
+from numpy.lib.stride_tricks import as_strided
 
 from .compiler import driver, formula, kernel
 from .threads import ROWS_PER_TASK, claimed, run_rows
+
+_NO_HASHES = np.empty((0, 2), dtype=np.int64)
+
+
+class Lookup(NamedTuple):
+    """Either `direct`, indexed by ``key - lowest``, or `hashed` is in use; the other is empty."""
+
+    lowest: int
+    direct: np.ndarray
+    hashed: np.ndarray
 
 
 @formula
@@ -22,73 +36,80 @@ def _slot(table: np.ndarray, key: int) -> np.uint64:
 
 
 @kernel
-def _insert(table: np.ndarray, size: int, keys: np.ndarray) -> int:
-    for key in keys:
-        slot = _slot(table, key)
-        if table[slot, 1] < 0:
-            table[slot, 0] = key
-            table[slot, 1] = size
-            size += 1
-    return size
+def _insert(table: np.ndarray, keys: np.ndarray) -> None:
+    for code in range(len(keys)):
+        slot = _slot(table, keys[code])
+        table[slot, 0], table[slot, 1] = keys[code], code
 
 
 @kernel
-def _find(queue: np.ndarray, table: np.ndarray, keys: np.ndarray, codes: np.ndarray) -> None:
+def _find(
+    queue: np.ndarray,
+    lowest: int,
+    direct: np.ndarray,
+    hashed: np.ndarray,
+    keys: np.ndarray,
+    stride: int,
+    codes: np.ndarray,
+) -> None:
     for task in claimed(queue):
-        for row in range(task * ROWS_PER_TASK, min((task + 1) * ROWS_PER_TASK, len(keys))):
-            codes[row] = table[_slot(table, keys[row]), 1]
+        for row in range(task * ROWS_PER_TASK, min((task + 1) * ROWS_PER_TASK, len(codes))):
+            key = keys[np.uint64(row * stride)]
+            if len(hashed):
+                codes[np.uint64(row)] = hashed[_slot(hashed, key), 1]
+            else:
+                place = np.uint64(key) - np.uint64(lowest)
+                codes[np.uint64(row)] = direct[place] if place < np.uint64(len(direct)) else -1
 
 
 @driver
-def _find_in_parallel(
-    n_threads: int, queue: np.ndarray, table: np.ndarray, keys: np.ndarray, codes: np.ndarray
-) -> None:
+def _find_in_parallel(n_threads: int, *args: Any) -> None:
     for _ in prange(n_threads):
-        _find(queue, table, keys, codes)
+        _find(*args)
 
 
-def _plain(keys: np.ndarray) -> np.ndarray:
-    """Strided and read-only arrays would each need a compilation of their own."""
-    return np.require(keys, np.int64, ["C", "W", "A"])
+def build_table(distinct: np.ndarray) -> Lookup:
+    """Map each key to its position."""
+    lowest, highest = (int(distinct.min()), int(distinct.max())) if len(distinct) else (0, -1)
+    if highest - lowest < 16 * len(distinct) + 1024:
+        direct = np.full(highest - lowest + 1, -1, dtype=np.int32)
+        direct[distinct - lowest] = np.arange(len(distinct))
+        return Lookup(lowest, direct, _NO_HASHES)
+    hashed = np.full((1 << (2 * len(distinct)).bit_length(), 2), -1, dtype=np.int64)
+    _insert(hashed, np.array(distinct, dtype=np.int64))
+    return Lookup(0, np.empty(0, dtype=np.int32), hashed)
 
 
-def build_table(distinct: np.ndarray, room: int = 0) -> np.ndarray:
-    """Map each key to its position, and leave room for `room` more keys."""
-    table = np.full((1 << (2 * (len(distinct) + room)).bit_length(), 2), -1, dtype=np.int64)
-    _insert(table, 0, _plain(distinct))
-    return table
-
-
-def find(table: np.ndarray, keys: np.ndarray) -> np.ndarray:
+def find(table: Lookup, keys: np.ndarray) -> np.ndarray:
     """The code of each key, or -1."""
+    keys = np.require(keys, np.int32 if keys.dtype == np.int32 else np.int64, "A")
+    if keys.strides[0] <= 0:
+        keys = keys.copy()
+    # Strided and writable arrays would each need a compilation of their own.
+    stride = max(keys.strides[0] // keys.itemsize, 1)
+    flat = as_strided(keys, (max((len(keys) - 1) * stride + 1, 0),), (keys.itemsize,), writeable=False)
     codes = np.empty(len(keys), dtype=np.int32)
-    run_rows(_find, _find_in_parallel, len(keys), table, _plain(keys), codes)
+    run_rows(_find, _find_in_parallel, len(keys), *table, flat, stride, codes)
     return codes
+
+
+def translate(mapping: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """``mapping[codes]``, in parallel."""
+    return find(Lookup(0, mapping, _NO_HASHES), codes)
+
+
+def sorted_distinct(keys: np.ndarray) -> np.ndarray:
+    """``np.unique`` of integers, several times faster."""
+    keys = np.sort(keys).astype(np.int64, copy=False)
+    return keys[np.append(True, keys[1:] != keys[:-1])] if len(keys) else keys
 
 
 def factorize(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct keys, and the position of each key among them."""
-    codes = np.empty(len(keys), dtype=np.int32)
-    table, size, start = build_table(keys[:0]), 0, 0
-
-    def distinct() -> np.ndarray:
-        taken = table[table[:, 1] >= 0]
-        ordered = np.empty(size, dtype=np.int64)
-        ordered[taken[:, 1]] = taken[:, 0]
-        return ordered
-
-    # Look-ups run in parallel and insertions cannot. Growing chunks meet most keys early, so
-    # that little is left to insert later.
-    while start < len(keys):
-        stop = start + min(max(start, ROWS_PER_TASK), 1 << 20)
-        chunk = _plain(keys[start:stop])
-        found = find(table, chunk)
-        missed = np.flatnonzero(found < 0)
-        for part in np.array_split(missed, 1 + len(missed) // max(size, ROWS_PER_TASK)):
-            if 2 * (size + len(part)) >= len(table):
-                table = build_table(distinct(), room=len(part))
-            size = _insert(table, size, chunk[part])
-        found[missed] = find(table, chunk[missed])
-        codes[start:stop] = found
-        start = stop
-    return distinct(), codes
+    # A sample meets nearly every row's key, so most rows need only a look-up, which is parallel.
+    distinct = sorted_distinct(keys[:: 1 + min(len(keys) >> 16, 15)])
+    codes = find(build_table(distinct), keys)
+    missed = np.flatnonzero(codes < 0)
+    rest = sorted_distinct(keys[missed])
+    codes[missed] = len(distinct) + find(build_table(rest), keys[missed])
+    return np.concatenate([distinct, rest]), codes

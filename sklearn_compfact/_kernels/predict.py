@@ -1,7 +1,7 @@
 """Utilities and margins of a fitted model.
 
-A table has shape (n + 1, 2, n_columns): each row's means, then its variances. The last row
-stands for an unseen user or item, so that the code -1 finds it.
+A table has shape (n + 1, 2, width): each row's means, then its variances. The last row stands
+for an unseen user or item, which has the code -1.
 """
 
 from typing import Any
@@ -10,13 +10,16 @@ import numpy as np
 from numba import prange
 
 from .compiler import driver, formula, kernel, step
+from .rows import Lanes, load, prefetch, total
 from .threads import ROWS_PER_TASK, claimed
 
+# A quirk counts once its cell's comparisons remove this share of its prior variance.
+LEAST_QUIRK_SHARE = 0.01
 _BATCH = 64
 
 
 @step
-def find_cells(
+def _find_cells(
     cell_start: np.ndarray,
     cell_item: np.ndarray,
     users: np.ndarray,
@@ -28,10 +31,10 @@ def find_cells(
 
     The binary searches advance in step, so that their cache misses overlap.
     """
-    longest = 0
+    longest, last = 0, len(cell_item) - 1
     for t in range(len(users)):
         user = np.uint32(max(users[t], 0))
-        cells[t], sizes[t] = cell_start[user], cell_start[user + 1] - cell_start[user]
+        cells[t], sizes[t] = min(cell_start[user], last), cell_start[user + 1] - cell_start[user]
         longest = max(longest, sizes[t])
     while longest > 1:
         longest -= longest // 2
@@ -40,7 +43,7 @@ def find_cells(
             cells[t] += half * (cell_item[np.uint64(cells[t] + half)] <= items[t])
             sizes[t] -= half
     for t in range(len(users)):
-        found = (users[t] >= 0) & (cell_item[np.uint64(cells[t])] == items[t])
+        found = sizes[t] > 0 and users[t] >= 0 and cell_item[np.uint64(cells[t])] == items[t]
         cells[t] = cells[t] if found else -1
 
 
@@ -48,113 +51,101 @@ def find_cells(
 def match_cells(
     cell_start: np.ndarray, cell_item: np.ndarray, users: np.ndarray, items: np.ndarray
 ) -> np.ndarray:
-    """`find_cells` for any number of pairs."""
+    """The cell of each (user, item), or -1."""
     cells, sizes = np.empty(len(users), np.int64), np.empty(_BATCH, np.int64)
     for t in range(0, len(users), _BATCH):
         stop = t + _BATCH
-        find_cells(cell_start, cell_item, users[t:stop], items[t:stop], cells[t:stop], sizes)
+        _find_cells(cell_start, cell_item, users[t:stop], items[t:stop], cells[t:stop], sizes)
     return cells
 
 
 @formula
-def with_quirk(fit: Any, cells: np.ndarray, cell: int, quirk_variance: float) -> tuple[Any, Any]:
-    """A cell's utility, and the share of its prior variance that its comparisons leave."""
+def with_quirk(fit: Any, quirks: np.ndarray, cell: int) -> tuple[Any, Any]:
+    """A utility, and the share of its prior variance that its cell's comparisons leave.
+
+    A row of `quirks` holds the cell's target, that share, and the variance of its fit.
+    """
     if cell < 0:
         return np.float64(fit), 1.0
-    free = 1 / (1 + quirk_variance * cells[1, cell])
-    return fit + (1 - free) * (cells[0, cell] - fit), free
+    free = np.float64(quirks[cell, 1])
+    return fit + (1 - free) * (quirks[cell, 0] - fit), free
 
 
-@step
-def _predict_row(
-    user: np.ndarray,
-    first: np.ndarray,
-    second: np.ndarray,
-    cells: np.ndarray,
-    found: tuple[int, int],
-    s2: float,
-    paired: bool,
-) -> tuple[float, float]:
-    real = user.dtype.type
-    fit = other_fit = from_item = from_other = from_user = real(0)
-    for k in range(user.shape[1]):
-        mean, variance = user[0, k], user[1, k]
-        fit += mean * first[0, k]
-        other_fit += mean * second[0, k]
-        from_item += (mean * mean + variance) * first[1, k]
-        from_other += (mean * mean + variance) * second[1, k]
-        from_user += variance * (first[0, k] - second[0, k]) ** 2
-    if not paired:  # `second` is then the unseen item, whose mean is zero.
-        from_other = real(0)
-    utility, free = with_quirk(fit, cells, found[0], s2)
-    other, other_free = with_quirk(other_fit, cells, found[1], s2) if paired else (0.0, 0.0)
-    if found[0] >= 0 and (found[1] >= 0 or not paired):
-        # The fit kept the variance of seen cells, which it took from the user's full covariance.
-        from_user, from_item, from_other = real(0), cells[2, found[0]], cells[2, found[int(paired)]]
-    spread = (free * free * from_item + free * s2) + (other_free**2 * from_other + other_free * s2)
-    return utility - other, from_user + spread
-
-
-@kernel
-def predict(
-    queue: np.ndarray,
-    user_table: np.ndarray,
-    item_table: np.ndarray,
-    cell_start: np.ndarray,
-    cell_item: np.ndarray,
-    cells: np.ndarray,
-    quirk_variance: float,
-    user: np.ndarray,
-    first: np.ndarray,
-    second: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    """The mean and variance of each margin, or of each utility if `second` is empty."""
-    found, paired = np.empty((3, _BATCH), np.int64), len(second) > 0
-    for task in claimed(queue):
-        for start in range(
-            task * ROWS_PER_TASK, min((task + 1) * ROWS_PER_TASK, len(user)), _BATCH
-        ):
-            _predict_batch(
-                (user_table, item_table),
-                (cell_start, cell_item, cells),
-                quirk_variance,
-                (user, first, second if paired else first),
-                start,
-                paired,
-                found,
-                out,
-            )
+@formula
+def _place(table: np.ndarray, code: int) -> int:
+    return 2 * (code if code >= 0 else len(table) - 1)
 
 
 @step
 def _predict_batch(
     tables: tuple[Any, Any],
     seen: tuple[Any, Any, Any],
-    s2: float,
+    constants: tuple[float, float, float],
     codes: tuple[Any, Any, Any],
     start: int,
-    paired: bool,
     found: np.ndarray,
     out: np.ndarray,
+    lanes: Lanes,
 ) -> None:
-    (user_table, item_table), (cell_start, cell_item, cells) = tables, seen
-    stop = start + _BATCH
+    (users, items), (cell_start, cell_item, quirks) = tables, seen
+    (s2, position_bias, flattening), stop = constants, start + _BATCH
     user, first, second = codes[0][start:stop], codes[1][start:stop], codes[2][start:stop]
     for t in range(len(user)):
-        found[0, t] = found[1, t] = -1
-    if cells.shape[1]:
-        for side in range(1 + paired):
-            items = codes[1 + side][start:stop]
-            find_cells(cell_start, cell_item, user, items, found[side], found[2])
+        prefetch(users, _place(users, user[t]), lanes)
+        prefetch(users, _place(users, user[t]) + 1, lanes)
+    _find_cells(cell_start, cell_item, user, first, found[0], found[2])
+    if len(second):
+        _find_cells(cell_start, cell_item, user, second, found[1], found[2])
     for t in range(len(user)):
-        taste, one = user_table[user[t]], item_table[first[t]]
-        other = item_table[second[t] if paired else -1]
-        pair = found[0, t], found[1, t]
-        mean, variance = _predict_row(taste, one, other, cells, pair, s2, paired)
-        # Reordered sums need not cancel exactly, and an item must tie with itself.
-        out[0, start + t] = 0 if paired and first[t] == second[t] else mean
-        out[1, start + t] = variance
+        u, i, cell = _place(users, user[t]), _place(items, first[t]), found[0, t]
+        taste, doubt, item = load(users, u, lanes), load(users, u + 1, lanes), load(items, i, lanes)
+        square = taste * taste + doubt
+        utility, free = with_quirk(total(taste * item), quirks, cell)
+        from_items = load(items, i + 1, lanes) * (free * free)
+        if not len(second):
+            variance = total(doubt * item * item + square * from_items)
+            if cell >= 0:
+                variance = free * free * quirks[cell, 2]
+            out[0, start + t], out[1, start + t] = utility, np.sqrt(variance + free * s2)
+            continue
+        j, other_cell = _place(items, second[t]), found[1, t]
+        other = load(items, j, lanes)
+        other_utility, other_free = with_quirk(total(taste * other), quirks, other_cell)
+        from_items += load(items, j + 1, lanes) * (other_free * other_free)
+        variance = total(doubt * (item - other) * (item - other) + square * from_items)
+        if cell >= 0 and other_cell >= 0:
+            # These come from the user's full covariance, of which the table has the diagonal.
+            variance = free**2 * quirks[cell, 2] + other_free**2 * quirks[other_cell, 2]
+        margin = position_bias + (utility - other_utility if i != j else 0.0)
+        out[0, start + t] = margin / np.sqrt(1 + flattening * (variance + (free + other_free) * s2))
+
+
+@kernel
+def predict(
+    queue: np.ndarray,
+    users: np.ndarray,
+    items: np.ndarray,
+    cell_start: np.ndarray,
+    cell_item: np.ndarray,
+    quirks: np.ndarray,
+    quirk_variance: float,
+    position_bias: float,
+    flattening: float,
+    user: np.ndarray,
+    first: np.ndarray,
+    second: np.ndarray,
+    out: np.ndarray,
+    lanes: Lanes,
+) -> None:
+    """Each margin, flattened by its variance, in ``out[0]``.
+
+    If `second` is empty: each utility there, and its standard deviation in ``out[1]``.
+    """
+    tables, seen, codes = (users, items), (cell_start, cell_item, quirks), (user, first, second)
+    constants, found = (quirk_variance, position_bias, flattening), np.empty((3, _BATCH), np.int64)
+    for task in claimed(queue):
+        for row in range(task * ROWS_PER_TASK, min((task + 1) * ROWS_PER_TASK, len(user)), _BATCH):
+            _predict_batch(tables, seen, constants, codes, row, found, out, lanes)
 
 
 @driver

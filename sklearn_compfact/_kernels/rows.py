@@ -3,10 +3,11 @@
 LLVM does not vectorise the short loops over a rank, so kernels hold a whole row in one LLVM
 vector, which the compiler maps to whatever registers the processor has. Rows are padded with
 zeros to a multiple of 16 numbers. Their width must be known at compile time, so it travels in a
-type: the `lanes` argument is an empty array of strings of that length. Each width is compiled once.
+type: the `lanes` argument is an empty array of records of that size. Each width is compiled once.
 """
 
 import operator
+from functools import cache
 from math import prod
 from typing import Any
 
@@ -29,8 +30,13 @@ def padded_width(n_columns: int) -> int:
     return -(-max(n_columns, 1) // unit) * unit
 
 
+@cache
+def _lanes(width: int) -> Lanes:
+    return np.empty(0, [("row", np.uint8, width)])
+
+
 def lanes_of(matrix: np.ndarray) -> Lanes:
-    return np.empty(0, f"S{matrix.shape[-1]}")
+    return _lanes(matrix.shape[-1])
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
@@ -87,7 +93,7 @@ def _as_row(context: Any, builder: Any, value: Any, kind: Any, row: Row) -> Any:
 @intrinsic
 def load(typing: Any, matrix: Any, index: Any, lanes: Any) -> Any:
     """``matrix[index]``."""
-    row = Row(matrix.dtype, lanes.dtype.count)
+    row = Row(matrix.dtype, lanes.dtype.size)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.load(_address(context, builder, signature, args, row), align=4)
@@ -120,7 +126,7 @@ def add_to(typing: Any, matrix: Any, index: Any, row: Any) -> Any:
 @intrinsic
 def prefetch(typing: Any, matrix: Any, index: Any, lanes: Any) -> Any:
     """Start to bring ``matrix[index]`` into the cache."""
-    row = Row(matrix.dtype, lanes.dtype.count)
+    row = Row(matrix.dtype, lanes.dtype.size)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         start = builder.bitcast(_address(context, builder, signature, args, row), cgutils.voidptr_t)
@@ -135,7 +141,7 @@ def prefetch(typing: Any, matrix: Any, index: Any, lanes: Any) -> Any:
 @intrinsic
 def zeros(typing: Any, matrix: Any, lanes: Any) -> Any:
     """A row of zeros of the same type as a row of `matrix`."""
-    row = Row(matrix.dtype, lanes.dtype.count)
+    row = Row(matrix.dtype, lanes.dtype.size)
     return row(matrix, lanes), lambda context, *_: context.get_value_type(row)(None)
 
 
@@ -143,7 +149,7 @@ def zeros(typing: Any, matrix: Any, lanes: Any) -> Any:
 def width_of(typing: Any, lanes: Any) -> Any:
     """The width of a row, as a constant."""
     return types.intp(lanes), lambda context, *_: context.get_constant(
-        types.intp, lanes.dtype.count
+        types.intp, lanes.dtype.size
     )
 
 

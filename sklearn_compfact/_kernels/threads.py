@@ -8,7 +8,7 @@ driver runs that same kernel in a ``prange``, once for each thread.
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from contextvars import ContextVar
 from functools import cache
 from typing import Any
@@ -23,7 +23,7 @@ from .compiler import Kernel, step
 
 # Below this many rows, waking threads and compiling a driver cost more than they save.
 PARALLEL_ROWS = 100_000
-ROWS_PER_TASK = 16_384
+ROWS_PER_TASK = 8192
 
 _limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
 # Numba's workqueue layer aborts the process when two Python threads enter it at once.
@@ -42,14 +42,17 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_close_inherited_pool)
 
 
-@contextmanager
-def thread_limit(n_threads: int | None) -> Iterator[None]:
+class ThreadLimit:
     """Let kernels called from this Python thread use at most `n_threads` threads."""
-    token = _limit.set(n_threads)
-    try:
-        yield
-    finally:
-        _limit.reset(token)
+
+    def __init__(self, n_threads: int | None) -> None:
+        self._n_threads = n_threads
+
+    def __enter__(self) -> None:
+        self._token = _limit.set(self._n_threads)
+
+    def __exit__(self, *error: object) -> None:
+        _limit.reset(self._token)
 
 
 def run(serial: Kernel, parallel: Kernel, n_tasks: int, n_rows: int, *args: Any) -> None:

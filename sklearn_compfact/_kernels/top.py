@@ -62,31 +62,41 @@ def _permits(rules: tuple[Any, ...], q: int, item: int) -> bool:
     return not len(banned) or not _holds(banned, numbers[q] * len(allowed) + item)
 
 
+@formula
+def _span(cell_start: np.ndarray, query: int) -> tuple[int, int]:
+    known = query >= 0 and len(cell_start) > 0
+    return (cell_start[query], cell_start[query + 1]) if known else (0, 0)
+
+
 @step
 def _search(
     start: int, stop: int, given: tuple[Any, ...], out: tuple[Any, ...], lanes: Lanes
 ) -> None:
-    queries, chunks, rules, spans, cell_item, cells, quirk_variance = given
+    table, queries, chunks, rules, cell_start, cell_item, quirks = given
     scores, items, values = out
-    n = scores.shape[1]
-    for q in range(start, stop if cells.shape[1] else start):
-        for cell in range(spans[q, 0], spans[q, 1]):
+    n, n_columns = scores.shape[1], chunks.shape[1]
+    for q in range(start, stop):
+        for place in range(n):
+            scores[q, place], items[q, place] = -np.inf, -1
+        low, high = _span(cell_start, queries[q])
+        for cell in range(low, high if len(quirks) else low):
             item, fit = np.int64(cell_item[cell]), 0.0
-            for k in range(queries.shape[1]):
-                fit += queries[q, k] * chunks[item // CHUNK, k, item % CHUNK]
-            utility = with_quirk(fit, cells, cell, quirk_variance)[0]
+            for k in range(n_columns):
+                fit += table[queries[q], 0, k] * chunks[item // CHUNK, k, item % CHUNK]
+            utility = with_quirk(fit, quirks, cell)[0]
             if utility > scores[q, 0] and _permits(rules, q, item):
                 _replace_worst(scores[q], items[q], n, utility, item)
     for chunk in range(len(chunks)):
         for q in range(start, stop):
-            fits = combine(queries[q], chunks[chunk], queries.shape[1], lanes)
-            if any_above(fits, scores[q, 0]):
-                store(values, 0, fits)
-                for k in range(CHUNK):
-                    item = chunk * CHUNK + k
-                    if values[k] > scores[q, 0] and _permits(rules, q, item):  # noqa: SIM102
-                        if not _holds(cell_item[spans[q, 0] : spans[q, 1]], item):
-                            _replace_worst(scores[q], items[q], n, np.float64(values[k]), item)
+            fits = combine(table[queries[q], 0], chunks[chunk], n_columns, lanes)
+            if not any_above(fits, scores[q, 0]):
+                continue
+            store(values, 0, fits)
+            low, high = _span(cell_start, queries[q])
+            for k in range(CHUNK):
+                item, seen = chunk * CHUNK + k, cell_item[low:high]
+                if values[k] > scores[q, 0] and _permits(rules, q, item) and not _holds(seen, item):
+                    _replace_worst(scores[q], items[q], n, np.float64(values[k]), item)
     for q in range(start, stop):
         for size in range(n - 1, 0, -1):
             last_score, last = scores[q, size], np.int64(items[q, size])
@@ -97,27 +107,27 @@ def _search(
 @kernel
 def best(
     queue: np.ndarray,
+    table: np.ndarray,
     queries: np.ndarray,
     chunks: np.ndarray,
     allowed: np.ndarray,
     banned: np.ndarray,
     numbers: np.ndarray,
-    spans: np.ndarray,
+    cell_start: np.ndarray,
     cell_item: np.ndarray,
-    cells: np.ndarray,
-    quirk_variance: float,
+    quirks: np.ndarray,
     scores: np.ndarray,
     items: np.ndarray,
     lanes: Lanes,
 ) -> None:
-    """Fill each row of `scores` (given as -inf) and `items` with the best, in order.
+    """Fill `scores` and `items` with the best for each query, a row of `table`, in order.
 
-    The items in a query's span of `cell_item` are left out if `cells` is empty, and otherwise
-    compete with their quirks added. `banned` is sorted, and holds ``number * n_items + item`` for
-    each item that the query with this number must not get.
+    A query's cells are left out if `quirks` is empty, and otherwise compete with their quirks
+    added. `banned` is sorted, and holds ``number * n_items + item`` for each item that the query
+    with this number must not get.
     """
-    given = queries, chunks, (allowed, banned, numbers), spans, cell_item, cells, quirk_variance
-    out = scores, items, np.empty(CHUNK, queries.dtype)
+    given = table, queries, chunks, (allowed, banned, numbers), cell_start, cell_item, quirks
+    out = scores, items, np.empty(CHUNK, table.dtype)
     for task in claimed(queue):
         start = task * QUERIES_PER_TASK
         _search(start, min(start + QUERIES_PER_TASK, len(queries)), given, out, lanes)

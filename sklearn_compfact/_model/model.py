@@ -1,7 +1,7 @@
 """A fitted model, which answers in codes. The code -1 is an unseen user or item."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -14,86 +14,20 @@ from .._kernels.links import FLATTENING
 from .._kernels.rows import lanes_of
 from .._kernels.threads import run, run_rows
 from .._solvers.contract import Population
+from .tables import Catalogue, Cohort
 from .users import Users
 
 _NO_CODES, _NO_KEYS = np.zeros(0, dtype=np.int32), np.zeros(0, dtype=np.int64)
 
 
-def _table(mean: np.ndarray, variance: np.ndarray, unseen: tuple[Any, Any]) -> np.ndarray:
-    table = np.empty((len(mean) + 1, 2, mean.shape[1]), mean.dtype)
-    table[:-1, 0], table[:-1, 1] = mean, variance
-    table[-1, 0], table[-1, 1] = unseen
-    return table
-
-
-def _best(queries: np.ndarray, chunks: np.ndarray, n: int, *args: Any) -> tuple[Any, Any]:
-    scores = np.full((len(queries), n), -np.inf)
-    items = np.full((len(queries), n), -1, dtype=np.int32)
+def _best(
+    table: np.ndarray, queries: np.ndarray, chunks: np.ndarray, n: int, *args: Any
+) -> tuple[np.ndarray, np.ndarray]:
+    scores, items = np.empty((len(queries), n)), np.empty((len(queries), n), dtype=np.int32)
     n_tasks = -(-len(queries) // top.QUERIES_PER_TASK) if n else 0
-    args = queries, chunks, *args, scores, items, lanes_of(chunks)
+    args = table, queries, chunks, *args, scores, items, lanes_of(chunks)
     run(top.best, top.best_in_parallel, n_tasks, len(queries) * len(chunks) // 8, *args)
     return items, scores
-
-
-@dataclass(frozen=True, eq=False)
-class Catalogue:
-    """The items and all else that users share, with the look-up tables made from them."""
-
-    vocabulary: Vocabulary
-    population: Population
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.vocabulary, self.population)
-
-    @cached_property
-    def table(self) -> np.ndarray:
-        shared = self.population
-        return _table(shared.item_mean, shared.item_variance, (0, shared.item_prior))
-
-    @cached_property
-    def chunks(self) -> np.ndarray:
-        return top.chunked(self.population.item_mean)
-
-    @cached_property
-    def _directions(self) -> tuple[np.ndarray, np.ndarray]:
-        mean = self.population.item_mean
-        if self.population.rank:
-            lengths = np.linalg.norm(mean[:, :-1], axis=1, keepdims=True)
-            unit = mean[:, :-1] / np.maximum(lengths, 1e-30)
-        else:  # Without tastes, the cosine measures how close two shared scores are.
-            unit = np.column_stack([mean, np.ones_like(mean)]) / np.hypot(mean, 1)
-        return unit, top.chunked(unit)
-
-    def similar(self, items: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
-        """The `n` other items with the highest cosine to each known item, and those cosines."""
-        unit, chunks = self._directions
-        spans = np.arange(len(items))[:, None] + np.arange(2)
-        itself = (
-            _NO_KEYS,
-            _NO_KEYS,
-            spans,
-            items.astype(np.uint32),
-            np.zeros((3, 0), unit.dtype),
-            0.0,
-        )
-        return _best(unit[items], chunks, min(n, len(unit) - 1), np.ones(len(unit), bool), *itself)
-
-
-@dataclass(frozen=True, eq=False)
-class Cohort:
-    """Users fitted at one time, with the look-up table made from them."""
-
-    users: Users
-    population: Population = field(repr=False)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.users, self.population)
-
-    @cached_property
-    def table(self) -> np.ndarray:
-        tastes, shared = self.users.tastes, self.population
-        doubt = np.append(np.full(shared.rank, shared.bayesian), 0)
-        return _table(tastes.mean, tastes.variance, (shared.typical_user, doubt))
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,36 +92,30 @@ class Model:
                 yield cohort, rows, user[rows] - offset
             offset += len(cohort.users)
 
-    def moments(
-        self, user: np.ndarray, first: np.ndarray, second: np.ndarray = _NO_CODES
+    def _predict(
+        self, user: np.ndarray, first: np.ndarray, second: np.ndarray, position_bias: float
     ) -> np.ndarray:
-        """The means and variances of margins, or of the utilities of `first`. Shape (2, n)."""
-        result = np.empty((2, len(user)))
+        shared, items = self.catalogue.population, self.catalogue.table
+        constants = shared.quirk_variance, position_bias, FLATTENING[shared.link]
+        result = np.empty((1 if len(second) else 2, len(user)))
         for cohort, rows, codes in self.by_cohort(user):
-            out = result if len(codes) == len(user) else np.empty((2, len(codes)))
-            users = cohort.users
-            run_rows(
-                predict.predict,
-                predict.predict_in_parallel,
-                len(codes),
-                *(cohort.table, self.catalogue.table, users.cell_start, users.cell_item),
-                *(users.tastes.cells, self.population.quirk_variance),
-                *(codes, first[rows], second[rows] if len(second) else second, out),
-            )
+            out = result if len(codes) == len(user) else np.empty((len(result), len(codes)))
+            given = codes, first[rows], second[rows] if len(second) else second
+            args = cohort.table, items, *cohort.quirks, *constants, *given, out, lanes_of(items)
+            run_rows(predict.predict, predict.predict_in_parallel, len(codes), *args)
             if out is not result:
                 result[:, rows] = out
         return result
+
+    def utilities(self, user: np.ndarray, item: np.ndarray) -> np.ndarray:
+        """The utilities' means and standard deviations. Shape (2, n)."""
+        return self._predict(user, item, _NO_CODES, 0.0)
 
     def margins(
         self, user: np.ndarray, first: np.ndarray, second: np.ndarray, positioned: bool
     ) -> np.ndarray:
         """The margins, flattened by their uncertainty: the link turns these into probabilities."""
-        mean, heat = self.moments(user, first, second)
-        if positioned:
-            mean += self.population.position_bias
-        heat *= FLATTENING[self.population.link]
-        heat += 1
-        return mean / np.sqrt(heat, out=heat)
+        return self._predict(user, first, second, self.population.position_bias * positioned)[0]
 
     def best(
         self,
@@ -204,20 +132,17 @@ class Model:
         keys = _NO_KEYS if banned is None else np.unique(banned[0] * len(allowed) + banned[1])
         items, scores = np.empty((len(user), n), np.int32), np.empty((len(user), n))
         for cohort, rows, codes in self.by_cohort(user):
-            users = cohort.users
-            spans = users.cell_start.take(codes[:, None] + np.arange(2))
-            spans *= (codes[:, None] >= 0) & (exclude_seen or users.has_cells)
-            cells = (
-                np.zeros((3, 0), users.tastes.cells.dtype) if exclude_seen else users.tastes.cells
-            )
-            seen = (
-                keys,
-                np.arange(len(user))[rows],
-                spans,
-                users.cell_item,
-                cells,
-                self.population.quirk_variance,
-            )
-            queries = cohort.table[codes, 0]
-            items[rows], scores[rows] = _best(queries, self.catalogue.chunks, n, allowed, *seen)
+            rules = allowed, keys, keys if banned is None else np.arange(len(user))[rows]
+            cells = cohort.seen if exclude_seen else cohort.quirks
+            found = _best(cohort.table, codes, self.catalogue.chunks, n, *rules, *cells)
+            if len(codes) == len(user):
+                return found
+            items[rows], scores[rows] = found
         return items, scores
+
+    def similar(self, item: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
+        """The `n` other items with the highest cosine to each known item, and those cosines."""
+        table, chunks = self.catalogue.directions
+        itself = np.arange(len(item)) * len(table) + item, np.arange(len(item))
+        no_cells = _NO_KEYS, _NO_CODES.view(np.uint32), np.zeros((0, 3), table.dtype)
+        return _best(table, item, chunks, n, self.catalogue.everything, *itself, *no_cells)

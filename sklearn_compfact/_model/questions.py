@@ -50,8 +50,8 @@ def best_questions(
     short = np.sort(np.argpartition(-doubt, size - 1)[:size]) if size else candidates
     items, loadings = candidates[short], loadings[short]
 
-    square = np.square(cohort.table[code[0], 0])
-    utility = model.moments(np.repeat(user, size), items.astype(np.int32))[0]
+    square = np.square(cohort.table[code[0], 0, : rank + 1])
+    utility = model.utilities(np.repeat(user, size), items.astype(np.int32))[0]
     quirk = free[items] * population.quirk_variance
     noise = quirk + free[items] ** 2 * (population.item_variance[items] @ square)
     first, second = np.triu_indices(size, 1)

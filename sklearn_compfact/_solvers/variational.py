@@ -132,7 +132,9 @@ def solve_shards(
         losses.append(float(objective + position_bias**2 / (2 * POSITION_PRIOR)) / weight)
 
         share = moments[-1, : items.rank]
-        alive = (np.maximum(share, items.explained() / 5) > _LEAST_SHARE) | (age <= _PATIENT_SWEEPS)
+        collapsing = (share < 0.6 * last_share) & (share < 10 * _LEAST_SHARE)
+        alive = (np.maximum(share, items.explained() / 5) > _LEAST_SHARE) & ~collapsing
+        alive |= age <= _PATIENT_SWEEPS
         # A component can fade for dozens of sweeps while the objective barely moves.
         drift = 5 * np.abs(share - last_share) * (1 - share) ** 2 / (share + 2 * _LEAST_SHARE)
         drift = max(drift.max(initial=0), abs(quirks.growth) * min(quirks.variance, 1))
