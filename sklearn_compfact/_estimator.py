@@ -69,7 +69,7 @@ class BaseFactorization(CallbackSupportMixin, FittedFactorization):
             )
         attributes = self._attributes(model, record)
         context.call_on_fit_task_end(estimator=self, X=X, y=y, reconstruction_attributes=attributes)
-        vars(self).update(attributes)
+        self.__dict__.update(attributes)
 
     def _problem(self, table: Table, settings: Settings) -> Problem:
         problem = Problem(table, settings.dtype, settings.position_bias).check()
@@ -114,6 +114,9 @@ class PairwiseMatrixFactorization(BaseFactorization):
         The start. The arrays have a row for each sorted id, and `n_components` columns.
     handle_unknown : {"prior", "error"}, default="prior"
         With "prior", an unseen user has the population's taste and an unseen item is average.
+    sampled_losers : bool or "auto", default="auto"
+        Whether each row's loser was drawn at random, so that its user has not seen it and
+        `recommend` may offer it. "auto" says yes for an `X` from `convert.from_interactions`.
     max_iter : int, default=None
         None means 500 for the default solver, and 5000 for the others.
     tol : float, default=None
@@ -173,6 +176,7 @@ class PairwiseMatrixFactorization(BaseFactorization):
         project: bool = True,
         init: Any = "spectral",
         handle_unknown: str = "prior",
+        sampled_losers: bool | str = "auto",
         max_iter: int | None = None,
         tol: float | None = None,
         warm_start: bool = False,
@@ -193,6 +197,7 @@ class PairwiseMatrixFactorization(BaseFactorization):
         self.project = project
         self.init = init
         self.handle_unknown = handle_unknown
+        self.sampled_losers = sampled_losers
         self.max_iter = max_iter
         self.tol = tol
         self.warm_start = warm_start
@@ -201,13 +206,19 @@ class PairwiseMatrixFactorization(BaseFactorization):
         self.random_state = random_state
         self.verbose = verbose
 
-    def _start(self, problem: Problem, settings: Settings) -> Factors | None:
+    def _warm_model(self, settings: Settings) -> Model | None:
+        """The earlier fit, if this one is to start from it and can."""
         if (
             self.warm_start
             and self.__sklearn_is_fitted__()
             and self._model.population.suits(settings)
         ):
-            return problem.warm_start(self._model, settings)
+            return self._model
+        return None
+
+    def _start(self, problem: Problem, settings: Settings) -> Factors | None:
+        if earlier := self._warm_model(settings):
+            return problem.warm_start(earlier, settings)
         return None if isinstance(self.init, str) else problem.given_start(self.init, settings)
 
     @with_callbacks
@@ -228,7 +239,7 @@ class PairwiseMatrixFactorization(BaseFactorization):
         -------
         self
         """
-        settings = check_settings(self.get_params(deep=False))
+        settings = check_settings(self.get_params(deep=False), X)
         with self._threads():
             problem = self._problem(read_table(X, y, sample_weight), settings)
             start = self._start(problem, settings)

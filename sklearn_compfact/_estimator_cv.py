@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.stats import rankdata
 from sklearn.callback import with_callbacks
-from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.parallel import delayed
 
 from ._data.folds import item_folds, looks_derived, read_groups, row_folds, splits_of
 from ._data.table import Table, read_table
@@ -17,6 +17,8 @@ from ._kernels.links import probability
 from ._kernels.threads import ThreadLimit
 from ._limits import MAX_RANK
 from ._model.fitting import Problem
+from ._model.model import Model
+from ._parallel import results_of
 from ._parameters import check_choice, check_count, check_settings, check_threads
 from ._progress import progress_bar
 from ._solvers.contract import Settings
@@ -37,7 +39,8 @@ def _path_losses(
         if not len(problem.table) or not len(test):
             raise ValueError("X has too few rows to cross-validate: a fold came out empty.")
         test = test.recoded(problem.table.users, problem.table.items)
-        losses, model = [], None
+        losses: list[float] = []
+        model: Model | None = None
         for rank in reversed(ranks):
             # A fit that kept no more components than this rank allows is this rank's fit too.
             if model is None or model.population.rank > rank or rank == 0:
@@ -105,6 +108,7 @@ class PairwiseMatrixFactorizationCV(BaseFactorization):
         project: bool = True,
         init: str = "spectral",
         handle_unknown: str = "prior",
+        sampled_losers: bool | str = "auto",
         max_iter: int | None = None,
         tol: float | None = None,
         dtype: Any = np.float32,
@@ -117,6 +121,7 @@ class PairwiseMatrixFactorizationCV(BaseFactorization):
         self.fit_item_bias, self.fit_position_bias = fit_item_bias, fit_position_bias
         self.learning_rate, self.balance, self.incoherence = learning_rate, balance, incoherence
         self.project, self.init, self.handle_unknown = project, init, handle_unknown
+        self.sampled_losers = sampled_losers
         self.max_iter, self.tol, self.dtype = max_iter, tol, dtype
         self.n_threads, self.random_state, self.verbose = n_threads, random_state, verbose
 
@@ -159,7 +164,7 @@ class PairwiseMatrixFactorizationCV(BaseFactorization):
         """
         ranks = self._ranks()
         check_choice("init", self.init, ("spectral", "random"))
-        settings = check_settings({**self.get_params(deep=False), "n_components": ranks[-1]})
+        settings = check_settings({**self.get_params(deep=False), "n_components": ranks[-1]}, X)
         with self._threads():
             table = read_table(X, y, sample_weight)
             problem = self._problem(table, settings)
@@ -175,7 +180,7 @@ class PairwiseMatrixFactorizationCV(BaseFactorization):
             )
             scores = []
             with progress_bar("folds", len(splits), bool(self.verbose)) as advance:
-                for losses in Parallel(self.n_jobs, return_as="generator")(jobs):
+                for losses in results_of(jobs, self.n_jobs):
                     scores.append(-np.array(losses))
                     advance("")
             mean, std = np.mean(scores, axis=0), np.std(scores, axis=0)

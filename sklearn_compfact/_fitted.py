@@ -17,7 +17,7 @@ from ._limits import MAX_QUESTIONS, MAX_ROWS, check_limit
 from ._model.fold_in import fold_in
 from ._model.model import Model
 from ._model.questions import best_questions
-from ._parameters import check_count, check_flag, check_threads
+from ._parameters import check_count, check_flag, check_threads, losers_are_sampled
 from ._solvers.contract import Record
 from .metrics import pairwise_accuracy
 
@@ -68,6 +68,7 @@ class FittedFactorization(ClassifierMixin, BaseEstimator):
     """The methods and attributes of a fitted model."""
 
     handle_unknown: str
+    sampled_losers: bool | str
     n_threads: int | None
     _model: Model
     _record: Record
@@ -162,7 +163,7 @@ class FittedFactorization(ClassifierMixin, BaseEstimator):
 
     def _encode_together(self, **named: Any) -> tuple[list[np.ndarray], Any]:
         """Encode users and then items, and broadcast them against each other."""
-        given = []
+        given: list[Any] = []
         for name, ids in named.items():
             values, shape = _flatten(ids)
             given.append(((self._items if given else self._users)(values, Place(name))[1], shape))
@@ -236,8 +237,8 @@ class FittedFactorization(ClassifierMixin, BaseEstimator):
         probability : float or ndarray
         """
         with self._threads():
-            codes, shape = self._encode_together(u=u, i=i, j=j)
-            margin = self._model.margins(*codes, positioned=False)  # type: ignore[misc]
+            (user, first, second), shape = self._encode_together(u=u, i=i, j=j)
+            margin = self._model.margins(user, first, second, positioned=False)
         return _shaped(probability(self._model.population.link, margin), shape)
 
     def predict_utility(self, users: Any, items: Any, return_std: bool = False) -> Any:
@@ -280,7 +281,8 @@ class FittedFactorization(ClassifierMixin, BaseEstimator):
         n : int, default=10
             The most items for each user.
         exclude_seen : bool, default=True
-            Leave out the items in the user's training rows, whether they won or lost.
+            Leave out the items in the user's training rows, whether they won or lost. Sampled
+            losers do not count as seen.
         exclude : ids, or a dict from user to ids, default=None
             Items to leave out, for everyone or for each user.
         candidates : ids, default=None
@@ -367,7 +369,7 @@ class FittedFactorization(ClassifierMixin, BaseEstimator):
                 column = Column(table.items.ids, getattr(table, side), column_place(k))
                 self._refuse_unknown(column, getattr(known, side))
             if len(table := table.evidence()):
-                self._model = fold_in(model, table)
+                self._model = fold_in(model, table, losers_are_sampled(self.sampled_losers, X))
         return self
 
     def suggest_pairs(self, user: Any, n: int = 1, *, candidates: Any = None) -> Columns:
@@ -397,3 +399,13 @@ class FittedFactorization(ClassifierMixin, BaseEstimator):
         first, second = model.items.ids[pairs.T]
         users = column.ids.repeat(len(pairs))
         return {"user": users, "first": first, "second": second, "information": information}
+
+
+def model_of(estimator: Any) -> Model:
+    """The model inside an estimator that a user passed."""
+    if not isinstance(estimator, FittedFactorization):
+        raise TypeError(
+            f"Expected a fitted PairwiseMatrixFactorization. Got {type(estimator).__name__}. Of a "
+            "search, pass best_estimator_; of a pipeline, its last step."
+        )
+    return estimator._fitted

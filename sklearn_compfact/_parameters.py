@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
+from ._data.table import SampledPairs
 from ._kernels.links import LOGISTIC, PROBIT
 from ._limits import MAX_RANK
 from ._solvers.contract import Settings
@@ -54,6 +55,12 @@ def check_threads(value: Any) -> int | None:
     return None if value is None or value == -1 else check_count("n_threads", value, 1)
 
 
+def losers_are_sampled(value: Any, X: Any) -> bool:
+    if isinstance(value, str) and value == "auto":
+        return isinstance(X, SampledPairs)
+    return check_flag('sampled_losers, unless it is "auto",', value)
+
+
 def generator(random_state: Any) -> np.random.Generator:
     """A generator from any of the forms that scikit-learn or NumPy take for a seed."""
     if isinstance(random_state, np.random.Generator):
@@ -93,7 +100,7 @@ def _refuse_ignored(settings: Settings) -> None:
         raise ValueError("incoherence has no effect with project=False.")
 
 
-def check_settings(params: Mapping[str, Any]) -> Settings:
+def check_settings(params: Mapping[str, Any], X: Any) -> Settings:
     """Check all parameters, and gather those that the solvers read."""
     solver = check_choice("solver", params["solver"], _MAX_ITER)
     rank = check_count("n_components", params["n_components"], 0, MAX_RANK)
@@ -115,6 +122,7 @@ def check_settings(params: Mapping[str, Any]) -> Settings:
         seed=int(generator(params["random_state"]).integers(2**31)),
         solver=solver,
         dtype=_dtype(params["dtype"]),
+        sampled_losers=losers_are_sampled(params["sampled_losers"], X),
         spectral=not (isinstance(init, str) and init == "random"),
         alpha=_automatic(params, "alpha", positive=False),
         learning_rate=_automatic(params, "learning_rate", positive=True),

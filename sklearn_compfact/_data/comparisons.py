@@ -80,6 +80,13 @@ class Comparisons:
         offsets = np.repeat(self.layout.cell_start[:-1], np.diff(self.layout.row_start))
         return self.layout.pairs.reshape(-1, 2) + offsets[:, None]
 
+    def shown(self, sampled_losers: bool) -> np.ndarray:
+        """Whether each cell's user saw its item: if losers were sampled, whether it ever won."""
+        shown = np.full(self.n_cells, not sampled_losers)
+        if sampled_losers:
+            shown[self.row_cells().ravel()[self.layout.mass > 0]] = True
+        return shown
+
     def with_mass(self, mass: np.ndarray) -> "Comparisons":
         """The same pairs with other weights, given with shape (n_rows, 2)."""
         return replace(self, layout=self.layout._replace(mass=mass.astype(self.dtype).ravel()))

@@ -82,15 +82,16 @@ def looks_derived(data: Comparisons) -> bool:
 
 
 def hold_out(data: Comparisons, rng: np.random.Generator) -> tuple[Comparisons, Comparisons]:
-    """Split the weights into a part to train on and about a fifth to test on."""
+    """Split the weights into a part to train on and a smaller part to test on."""
     mass = data.layout.mass.reshape(-1, 2).astype(np.float64)
     if looks_derived(data):
-        held_cells = rng.random(data.n_cells) < _HELD_SHARE / 2
-        held = mass * held_cells[data.row_cells()].any(axis=1, keepdims=True)
-    else:
-        # A merged row stands for several votes, each held out or not by itself.
-        single = mass.sum(axis=1, keepdims=True) < 1.001
-        votes = np.maximum(np.ceil(mass), 1).astype(np.int64)
-        share = rng.binomial(votes, _HELD_SHARE) / votes
-        held = mass * np.where(single, share[:, :1], share)
+        # A row with one item held out is left unused: the other item would give its outcome away.
+        out = (rng.random(data.n_cells) < 0.25)[data.row_cells()]
+        kept, held = ~out.any(axis=1, keepdims=True), out.all(axis=1, keepdims=True)
+        return data.with_mass(mass * kept), data.with_mass(mass * held)
+    # A merged row stands for several votes, each held out or not by itself.
+    single = mass.sum(axis=1, keepdims=True) < 1.001
+    votes = np.maximum(np.ceil(mass), 1).astype(np.int64)
+    share = rng.binomial(votes, _HELD_SHARE) / votes
+    held = mass * np.where(single, share[:, :1], share)
     return data.with_mass(mass - held), data.with_mass(held)

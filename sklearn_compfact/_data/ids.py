@@ -25,9 +25,11 @@ class Place(NamedTuple):
 
     name: str
     first_row: int = 0
+    rows: np.ndarray | None = None  # each value's row, if the values are not simply the rows
 
     def at(self, row: Any) -> str:
-        return f"Row {self.first_row + int(row)} of {self.name}"
+        number = self.first_row + int(row if self.rows is None else self.rows[row])
+        return f"Row {number} of {self.name}"
 
 
 class Column(NamedTuple):
@@ -54,32 +56,43 @@ def kind_name(strings: bool) -> str:
     return "a string" if strings else "an integer"
 
 
-def id_array(ids: Sequence[int] | Sequence[str]) -> np.ndarray:
+def id_array(ids: Sequence[Any]) -> np.ndarray:
     """Hold checked ids in an array, without turning one into another."""
-    small = not ids or (not isinstance(ids[0], str) and max(map(abs, ids)) <= _INT64_MAX)  # type: ignore[arg-type]
+    small = not ids or (not isinstance(ids[0], str) and max(map(abs, ids)) <= _INT64_MAX)
     return np.array(ids, dtype=np.int64 if small else object)
+
+
+def is_blank(value: Any) -> bool:
+    """Whether a cell holds nothing: a null, a NaN, or text of spaces only."""
+    if isinstance(value, str):
+        return not value.strip()
+    if isinstance(value, float | np.floating):
+        return bool(value != value)
+    return value is None or type(value).__name__ in ("NAType", "NaTType")
 
 
 def _checked_id(value: Any) -> int | str:
     """The plain Python form of one id. Raises an error that lacks only the place."""
+    if is_blank(value):
+        raise ValueError("the id is missing.")
     if isinstance(value, str):
-        if value.strip():
-            return str.__str__(value)
-    elif isinstance(value, int | np.integer) and not isinstance(value, bool | np.timedelta64):
+        return str.__str__(value)
+    if isinstance(value, int | np.integer) and not isinstance(value, bool | np.timedelta64):
         return int(value)
-    elif isinstance(value, float | np.floating):
-        if value == value:
-            if abs(value) < 2 ** (np.finfo(type(value)).nmant + 1) and value == int(value):
-                return int(value)
-            raise ValueError(
-                f"{value} is not an id. A float serves as one only if it is whole and small "
-                "enough to be exact (below 2**53); use integers or strings."
-            )
-    elif value is not None and type(value).__name__ not in ("NAType", "NaTType"):
+    if not isinstance(value, float | np.floating):
         raise TypeError(
-            f"{value!r} ({type(value).__name__}) is not an id. Ids are integers or strings."
+            f"{value!r:.80} ({type(value).__name__}) is not an id. Ids are integers or strings."
         )
-    raise ValueError("the id is missing.")
+    if abs(float(value)) < _exact_below(type(value)) and value == int(value):
+        return int(value)
+    raise ValueError(
+        f"{value} is not an id. A float serves as one only if it is whole and small enough to be "
+        "exact (below 2**53, or 2**24 in single precision); use integers or strings."
+    )
+
+
+def _exact_below(dtype: Any) -> float:
+    return 2.0 ** min(np.finfo(dtype).nmant + 1, 53)
 
 
 def checked_column(distinct: list[Any], codes: np.ndarray, place: Place) -> Column:
@@ -94,8 +107,8 @@ def checked_column(distinct: list[Any], codes: np.ndarray, place: Place) -> Colu
             ids[code] = _checked_id(distinct[code])
             if type(ids[code]) is not type(ids[codes[0]]):
                 raise TypeError(
-                    f"{ids[code]!r} is {kind_name(isinstance(ids[code], str))}, unlike the ids above "
-                    "it. Use only integers or only strings."
+                    f"{ids[code]!r} is {kind_name(isinstance(ids[code], str))}, unlike the ids "
+                    "above it. Use only integers or only strings."
                 )
         except (TypeError, ValueError) as error:
             raise type(error)(f"{place.at(first_rows[code])}: {error}") from None
@@ -151,7 +164,7 @@ def _read_array(values: np.ndarray, place: Place) -> Column:
         return _read_objects(values.tolist(), place)
     values = np.asarray(values)
     if values.dtype.kind == "f":
-        exact = np.abs(values) < 2.0 ** min(np.finfo(values.dtype).nmant + 1, 53)
+        exact = np.abs(values) < _exact_below(values.dtype)
         if (exact & (np.floor(values) == values)).all():
             values = values.astype(np.int64)
     if values.dtype.kind == "i" or (

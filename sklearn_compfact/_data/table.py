@@ -105,6 +105,13 @@ def require_rows(n_rows: int) -> None:
         raise ValueError("X is empty: it has 0 rows.")
 
 
+class SampledPairs(np.ndarray):
+    """An ``X`` whose losers were drawn at random: their users have not seen them."""
+
+    def __array_wrap__(self, array: np.ndarray, context: Any = None, scalar: bool = False) -> Any:
+        return array[()] if scalar else array.view(np.ndarray)  # A computed array is no longer X.
+
+
 @dataclass(frozen=True)
 class Table:
     """Checked rows in their original order, with codes for ids."""
@@ -148,11 +155,14 @@ class Table:
             Vocabulary(self.users.ids[has_user]), Vocabulary(self.items.ids[has_item])
         )
 
-    def evidence(self) -> "Table":
-        """Leave out weightless rows and those that compare an item with itself, ids and all."""
+    def has_evidence(self) -> np.ndarray:
+        """Which rows have weight, and compare two different items."""
         useful = self.first != self.second
-        if self.weight is not None:
-            useful &= self.weight > 0
+        return useful if self.weight is None else useful & (self.weight > 0)
+
+    def evidence(self) -> "Table":
+        """Leave out the other rows, ids and all."""
+        useful = self.has_evidence()
         return self if useful.all() else self.take(useful).compacted()
 
 

@@ -34,7 +34,9 @@ class Vocabulary:
         """Gather checked ids of one kind."""
         joined = np.concatenate(parts)
         ids = (
-            id_array(sorted(set(joined.tolist()))) if joined.dtype == object else hashing.sorted_distinct(joined)
+            id_array(sorted(set(joined.tolist())))
+            if joined.dtype == object
+            else hashing.sorted_distinct(joined)
         )
         check_limit(len(ids), MAX_IDS, "distinct ids")
         return cls(ids)

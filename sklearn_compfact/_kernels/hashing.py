@@ -87,7 +87,9 @@ def find(table: Lookup, keys: np.ndarray) -> np.ndarray:
         keys = keys.copy()
     # Strided and writable arrays would each need a compilation of their own.
     stride = max(keys.strides[0] // keys.itemsize, 1)
-    flat = as_strided(keys, (max((len(keys) - 1) * stride + 1, 0),), (keys.itemsize,), writeable=False)
+    flat = as_strided(
+        keys, (max((len(keys) - 1) * stride + 1, 0),), (keys.itemsize,), writeable=False
+    )
     codes = np.empty(len(keys), dtype=np.int32)
     run_rows(_find, _find_in_parallel, len(keys), *table, flat, stride, codes)
     return codes

@@ -148,9 +148,7 @@ def zeros(typing: Any, matrix: Any, lanes: Any) -> Any:
 @intrinsic
 def width_of(typing: Any, lanes: Any) -> Any:
     """The width of a row, as a constant."""
-    return types.intp(lanes), lambda context, *_: context.get_constant(
-        types.intp, lanes.dtype.size
-    )
+    return types.intp(lanes), lambda context, *_: context.get_constant(types.intp, lanes.dtype.size)
 
 
 @intrinsic

@@ -46,12 +46,19 @@ def _replace_worst(scores: np.ndarray, items: np.ndarray, size: int, score: Any,
 
 
 @step
-def _holds(ordered: np.ndarray, value: int) -> bool:
+def count_at_most(ordered: np.ndarray, value: int) -> int:
+    """``np.searchsorted(ordered, value, "right")``, without branches to mispredict."""
     low, size = 0, len(ordered)
     while size > 1:
         low += (size >> 1) * (ordered[low + (size >> 1)] <= value)
         size -= size >> 1
-    return size > 0 and ordered[low] == value
+    return low + (size > 0 and ordered[low] <= value)
+
+
+@formula
+def _holds(ordered: np.ndarray, value: int) -> bool:
+    count = count_at_most(ordered, value)
+    return count > 0 and ordered[count - 1] == value
 
 
 @formula
@@ -80,7 +87,7 @@ def _search(
             scores[q, place], items[q, place] = -np.inf, -1
         low, high = _span(cell_start, queries[q])
         for cell in range(low, high if len(quirks) else low):
-            item, fit = np.int64(cell_item[cell]), 0.0
+            item, fit = cell_item[cell] + 0, 0.0
             for k in range(n_columns):
                 fit += table[queries[q], 0, k] * chunks[item // CHUNK, k, item % CHUNK]
             utility = with_quirk(fit, quirks, cell)[0]

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from .._data.comparisons import Comparisons, group_by_user
-from .._data.table import Table
+from .._data.ids import Column
+from .._data.table import Table, column_place
 from .._data.vocabulary import Vocabulary
 from .._solvers import lbfgs, pgd, variational
 from .._solvers.contract import (
@@ -56,6 +57,7 @@ def require_both_sides(won: np.ndarray) -> None:
 
 def carried_population(model: Model, items: Vocabulary, settings: Settings) -> Population:
     """An earlier fit's items under new codes, cut to the rank asked for."""
+    model.items.require_kind(Column(items.ids, None, column_place(1)))
     old, codes = model.population, model.items.find(items.ids)
     columns = np.append(np.arange(min(old.rank, settings.rank)), old.rank)
     table = model.catalogue.table[codes].take(columns, axis=2).astype(settings.dtype)
@@ -72,6 +74,15 @@ def carried_population(model: Model, items: Vocabulary, settings: Settings) -> P
         typical_user=old.typical_user[columns].astype(settings.dtype),
         position_bias=old.position_bias * settings.position_bias,
     )
+
+
+def named_users(ids: Vocabulary, tastes: Tastes, data: Comparisons, settings: Settings) -> Users:
+    """The solver's users under their ids. Under one global ranking, all get the same taste."""
+    if not settings.personal:
+        ones = np.ones((len(ids), 1), data.dtype)
+        tastes = Tastes(ones, np.zeros_like(ones), np.zeros((3, 0), data.dtype))
+    cells = data.layout.cell_start, data.layout.cell_item, data.shown(settings.sampled_losers)
+    return Users(ids, tastes, data.user_weight, *cells)
 
 
 class Problem:
@@ -100,13 +111,6 @@ class Problem:
     def solved_data(self, settings: Settings) -> Comparisons:
         """The comparisons as the solver sees them."""
         return self.data if settings.personal else self._pooled
-
-    def users(self, tastes: Tastes, settings: Settings) -> Users:
-        """The solver's users under their ids."""
-        if not settings.personal:
-            ones = np.ones((len(self.table.users), 1), self._dtype)
-            tastes = Tastes(ones, np.zeros_like(ones), np.zeros((3, 0), self._dtype))
-        return Users.of(self.table.users, tastes, self.data)
 
     def given_start(self, factors: tuple[Any, Any], settings: Settings) -> Factors:
         """Check the factors of ``init=(U0, V0)``."""
@@ -150,7 +154,7 @@ class Problem:
         self, settings: Settings, start: Factors | None = None, observer: Observer | None = None
     ) -> tuple[Model, Record]:
         def model_of(factors: Factors) -> Model:
-            users = self.users(factors.tastes, settings)
+            users = named_users(self.table.users, factors.tastes, self.data, settings)
             return Model.of(self.table.items, factors.population, users)
 
         def report(loss: float, factors: Callable[[], Factors]) -> bool:

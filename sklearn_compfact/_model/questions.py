@@ -56,7 +56,8 @@ def best_questions(
     noise = quirk + free[items] ** 2 * (population.item_variance[items] @ square)
     first, second = np.triu_indices(size, 1)
     gap, gram = utility[first] - utility[second], loadings @ covariance @ loadings.T
-    asked, information = [], []
+    asked: list[int] = []
+    information = []
     for _ in range(min(n, len(first))):
         own = np.diag(gram)
         variance = np.maximum(own[first] + own[second] - 2 * gram[first, second], 0)

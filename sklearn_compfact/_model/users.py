@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 
 import numpy as np
 
-from .._data.comparisons import Comparisons, starts_of
+from .._data.comparisons import starts_of
 from .._data.vocabulary import Vocabulary
 from .._kernels.predict import match_cells
 from .._solvers.contract import Tastes
@@ -20,22 +21,18 @@ def stretches(starts: np.ndarray, picks: np.ndarray) -> tuple[np.ndarray, np.nda
 
 @dataclass(frozen=True, eq=False)
 class Users:
-    """Users' ids, tastes and seen items.
+    """Users' ids, tastes and cells.
 
-    `cell_item` is empty if the seen items were left out, and `tastes.cells` is empty if nothing
-    is known about them but that they were seen.
+    `cell_item` is empty if the cells were left out, and `tastes.cells` is empty if nothing is
+    known about them but their items.
     """
 
     vocabulary: Vocabulary
     tastes: Tastes
+    weight: np.ndarray  # the total weight of each user's comparisons
     cell_start: np.ndarray
     cell_item: np.ndarray
-    weight: np.ndarray  # the total weight of each user's comparisons
-
-    @classmethod
-    def of(cls, vocabulary: Vocabulary, tastes: Tastes, data: Comparisons) -> "Users":
-        layout = data.layout
-        return cls(vocabulary, tastes, layout.cell_start, layout.cell_item, data.user_weight)
+    shown: np.ndarray  # for each cell, False if its item was only ever a sampled loser
 
     @classmethod
     def merged(cls, parts: Sequence["Users"]) -> "Users":
@@ -47,15 +44,16 @@ class Users:
         for part in parts:
             picks[vocabulary.find(part.vocabulary.ids)] = offset + np.arange(len(part))
             offset += len(part)
-        tastes = Tastes(
-            np.concatenate([part.tastes.mean for part in parts]),
-            np.concatenate([part.tastes.variance for part in parts]),
-            np.concatenate([part.tastes.cells for part in parts], axis=1),
+
+        def joined(name: str, axis: int = 0) -> np.ndarray:
+            return np.concatenate(list(map(attrgetter(name), parts)), axis=axis)
+
+        tastes = Tastes(joined("tastes.mean"), joined("tastes.variance"), joined("tastes.cells", 1))
+        starts = starts_of(np.concatenate([np.diff(part.cell_start) for part in parts]))
+        whole = cls(
+            vocabulary, tastes, joined("weight"), starts, joined("cell_item"), joined("shown")
         )
-        sizes = np.concatenate([np.diff(part.cell_start) for part in parts])
-        cell_item = np.concatenate([part.cell_item for part in parts])
-        weight = np.concatenate([part.weight for part in parts])
-        return cls(vocabulary, tastes, starts_of(sizes), cell_item, weight).take(picks, vocabulary)
+        return whole if np.array_equal(picks, np.arange(offset)) else whole.take(picks, vocabulary)
 
     def __len__(self) -> int:
         return len(self.weight)
@@ -67,19 +65,18 @@ class Users:
     def take(self, picks: np.ndarray, vocabulary: Vocabulary | None = None) -> "Users":
         """The users at these codes, which must ascend unless they are given new ids."""
         cell_start, cells = stretches(self.cell_start, picks)
-        mean, variance, state = self.tastes.mean, self.tastes.variance, self.tastes.cells
-        tastes = Tastes(
-            mean[picks], variance[picks], state.take(cells, 1) if self.has_cells else state
-        )
+        state = self.tastes.cells.take(cells, axis=1) if self.has_cells else self.tastes.cells
+        tastes = Tastes(self.tastes.mean[picks], self.tastes.variance[picks], state)
         if vocabulary is None:
             vocabulary = Vocabulary(self.vocabulary.ids[picks])
-        return Users(vocabulary, tastes, cell_start, self.cell_item[cells], self.weight[picks])
+        kept = cell_start, self.cell_item[cells], self.shown[cells]
+        return Users(vocabulary, tastes, self.weight[picks], *kept)
 
     def without_cells(self) -> "Users":
         """The same users with nothing kept of the items that they saw."""
         tastes = replace(self.tastes, cells=np.zeros((3, 0), self.tastes.mean.dtype))
-        cell_start, cell_item = np.zeros_like(self.cell_start), np.zeros(0, np.uint32)
-        return replace(self, tastes=tastes, cell_start=cell_start, cell_item=cell_item)
+        none = np.zeros_like(self.cell_start), np.zeros(0, np.uint32), np.zeros(0, bool)
+        return Users(self.vocabulary, tastes, np.zeros_like(self.weight), *none)
 
     def cell_user(self) -> np.ndarray:
         return np.repeat(np.arange(len(self), dtype=np.int32), np.diff(self.cell_start))

@@ -26,6 +26,7 @@ class Settings:
     personal: bool = True  # False for one global ranking, which has no quirks either
     solver: str = "variational"
     dtype: Any = np.float32
+    sampled_losers: bool = False
     spectral: bool = True
     alpha: float | None = None
     learning_rate: float | None = None
@@ -74,6 +75,10 @@ class Tastes:
 
     def columns(self, kept: np.ndarray) -> "Tastes":
         return replace(self, mean=self.mean.take(kept, 1), variance=self.variance.take(kept, 1))
+
+
+# The start of a fit that knows nothing of its users.
+NO_TASTES = Tastes(np.ones((1, 1)), np.zeros((1, 1)), np.zeros((3, 0)))
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,9 @@ from .objective import Objective, dot
 from .start import first_point
 
 _MEMORY = 10
-_PATH_TOL, _PATH_ITERATIONS = 1e-4, 50
-_REFRESH = 20
+_STAGE_ITERATIONS = 100
+_STIR = 0.05
+_REFRESH = 20  # Steps between updates of the preconditioner.
 
 
 def _direction(slope: np.ndarray, inverse: np.ndarray, history: deque) -> np.ndarray:
@@ -67,40 +68,63 @@ def minimise(
         yield value, point
 
 
-def _strongest_ridge(objective: Objective, point: np.ndarray) -> float:
-    """A quarter of a typical coordinate's curvature: it tames the start without erasing it."""
-    return float(np.median(objective.curvature(point, 0.0))) * objective.weight / 4
+def _erasing_ridge(objective: Objective, point: np.ndarray) -> float:
+    """The ridge above which zero factors are best: the spectral norm of the loss's slope there."""
+    if not objective.rank:
+        return objective.weight / objective.data.n_items
+    probe, norm = point.copy(), 0.0
+    users, items, _, _ = objective.parts(probe)
+    users[:] = 0
+    for source, target, side in 4 * [(items, users, 0), (users, items, 1)]:
+        source /= np.sqrt(dot(source, source)) + 1e-30
+        target[:] = objective.parts(objective(probe, 0.0)[1])[side] * objective.weight
+        source[:], norm = 0, np.sqrt(dot(target, target))
+    return max(float(norm), 1e-6 * objective.weight / objective.size)
+
+
+def _stage(
+    objective: Objective,
+    point: np.ndarray,
+    first: np.ndarray,
+    ridge: float,
+    tol: float,
+    stir: float,
+) -> Iterator[tuple[float, np.ndarray]]:
+    """The iterates at one ridge of a path, after a `stir` back towards the path's first point.
+
+    A strong ridge can erase a component, and zero is a saddle that no descent leaves.
+    """
+    return islice(
+        minimise(objective, point + stir * (first - point), ridge, tol), _STAGE_ITERATIONS
+    )
 
 
 def choose_alpha(data: Comparisons, settings: Settings, start: Factors) -> float:
-    """Walk the ridge along a warm-started path while the loss on held-out rows improves."""
+    """Lower the ridge along a warm-started path until the loss on held-out rows has risen."""
     parts = hold_out(data, np.random.default_rng(settings.seed))
     if not all(part.weight for part in parts):
         return 1.0
     train, test = (Objective(part, settings, start.population.rank) for part in parts)
-    first = train.point_of(start)
-    losses, points = {}, {}
-
-    def visit(step: int, point: np.ndarray) -> None:
-        ridge = 2.0 ** (step / 2)
-        # A strong ridge can erase a component, and zero is a saddle that no descent leaves.
-        steps = minimise(train, point + 0.05 * (first - point), ridge, _PATH_TOL)
-        for _, point in islice(steps, 2 * _PATH_ITERATIONS):  # noqa: B020
+    point = first = train.point_of(start)
+    ridges = 4 * _erasing_ridge(train, first) / 2.0 ** (np.arange(50) / 2)
+    losses: list[float] = []
+    for ridge in ridges.tolist():
+        for _, point in _stage(train, point, first, ridge, 1e-4, _STIR):  # noqa: B007, B020
             pass
-        losses[step], points[step] = test(point, 0.0)[0], point
+        losses.append(test(point, 0.0)[0])
+        # Biases can overfit before the factors appear, so an early rise proves nothing.
+        if len(losses) > 10 and losses[-1] > losses[-2] > min(losses) + 0.002:
+            break
+    # Among ridges that tie, the strongest is the safest.
+    return float(ridges[np.argmax(np.array(losses) < min(losses) + 2e-5)])
 
-    middle = round(2 * np.log2(max(4 * _strongest_ridge(train, first), 1e-3)))
-    visit(middle, first)
-    for direction in (-1, 1):
-        step = middle
-        # Two steps past the best are allowed, and a plateau is crossed downwards.
-        while abs(step - middle) < 50:
-            best = min(losses, key=lambda k: losses[k] + 1e-5 * k)
-            if (step - best) * direction >= 2 + 2 * (direction < 0):
-                break
-            visit(step + direction, points[step] if step == middle else points.pop(step))
-            step += direction
-    return 2.0 ** (min(losses, key=losses.__getitem__) / 2)
+
+def centred_svd(users: np.ndarray, items: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The thin SVD of ``users @ items.T`` with each row centred, without forming it."""
+    left, upper = np.linalg.qr(users.astype(np.float64))
+    right, lower = np.linalg.qr(items - items.mean(axis=0, dtype=np.float64))
+    turn, values, other = np.linalg.svd(upper @ lower.T, full_matrices=False)
+    return left @ turn, values, right @ other.T
 
 
 def _centre_and_balance(objective: Objective, point: np.ndarray) -> None:
@@ -113,11 +137,9 @@ def _centre_and_balance(objective: Objective, point: np.ndarray) -> None:
         bias -= bias.mean()
         users -= typical
     if objective.rank:
-        (left, upper), (right, lower) = (np.linalg.qr(a.astype(np.float64)) for a in (users, items))
-        turn, values, other = np.linalg.svd(upper @ lower.T, full_matrices=False)
+        left, values, right = centred_svd(users, items)
         users[:] = items[:] = 0
-        users[:, : len(values)] = left @ (turn * np.sqrt(values))
-        items[:, : len(values)] = right @ (other.T * np.sqrt(values))
+        users[:, : len(values)], items[:, : len(values)] = left * values**0.5, right * values**0.5
 
 
 def solve(
@@ -134,17 +156,19 @@ def solve(
     if tol is None:
         tol = 1e-6 if alpha else float(np.finfo(data.dtype).eps) ** 1.25
     point = objective.point_of(start)
-    ridges = _strongest_ridge(objective, point) / 3.0 ** np.arange(9)
-    path = [] if warm or not objective.rank else ridges[ridges > 2 * alpha].tolist()
+    first, path = point, []
+    if objective.rank and not warm:
+        ridges = 0.4 * _erasing_ridge(objective, point) / 1.5 ** np.arange(18)
+        path = ridges[ridges > 1.5 * alpha].tolist()
 
     def iterates() -> Iterator[tuple[float, np.ndarray]]:
         for ridge in path:
-            steps = minimise(objective, point, ridge, _PATH_TOL * ridge / path[0])
-            yield from islice(steps, _PATH_ITERATIONS)
+            left = ridge / path[0]
+            yield from _stage(objective, point, first, ridge, 3e-6 * left, _STIR * left)
         yield from minimise(objective, point, alpha, tol)
 
     losses, converged = [], True
-    for value, point in iterates():  # noqa: B020, B007 (each stage starts from the latest point)
+    for value, point in iterates():  # Each stage starts from the latest point.
         losses.append(value)
         if report(value, lambda: objective.factors(point, alpha)):  # noqa: B023
             break

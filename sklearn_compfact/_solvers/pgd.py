@@ -39,89 +39,82 @@ def project(objective: Objective, point: np.ndarray, radius: float) -> None:
 
 def balanced_objective(
     objective: Objective, alpha: float, balance: float, point: np.ndarray
-) -> tuple[float, np.ndarray]:
-    """``f`` and its gradient."""
+) -> tuple[float, np.ndarray, float]:
+    """``f``, its gradient, and the largest eigenvalue of ``Z'Z / 2``.
+
+    At a balanced point, that eigenvalue is ``sigma_1``.
+    """
     value, slope = objective(point, alpha)
     rank, slopes = objective.rank, objective.parts(slope)
     users, items = (padded(part, point.dtype) for part in objective.parts(point)[:2])
-    gap = cross(users, users, rank) - cross(items, items, rank)
+    user_gram, item_gram = cross(users, users, rank), cross(items, items, rank)
+    gap = user_gram - item_gram
     slopes.users[:] += times(users, balance * gap)[:, :rank]
     slopes.items[:] -= times(items, balance * gap)[:, :rank]
-    return value + balance / 4 * float(np.square(gap).sum()), slope
+    sigma = np.linalg.eigvalsh(np.nan_to_num(user_gram + item_gram) / 2).max(initial=0)
+    return value + balance / 4 * float(np.square(gap).sum()), slope, float(sigma)
 
 
-def _automatic_radius(objective: Objective, point: np.ndarray) -> float:
-    """The radius for nine times the start's own incoherence: room for a start that is too small."""
-    longest = max(np.square(part).sum(axis=1).max() for part in objective.parts(point)[:2])
-    return 4 * float(np.sqrt(longest))
-
-
-def _automatic_step(objective: Objective, point: np.ndarray, gamma: float) -> float:
-    """``1 / (gamma sigma_1)`` for the logistic link, with the start's ``sigma_1``."""
-    users, items = (padded(part, point.dtype) for part in objective.parts(point)[:2])
-    rank = objective.rank
-    product = cross(users, users, rank) @ cross(items, items, rank)
-    largest = np.sqrt(np.abs(np.linalg.eigvals(product)).max(initial=1e-6))
-    return float(1 / (4 * fisher_information(objective.settings.link, 0.0) * gamma * largest))
+def _radius(objective: Objective, point: np.ndarray, incoherence: float | None) -> float:
+    """``beta``. By default ``mu`` is nine times the start's own, in case the start is too small."""
+    squares = np.concatenate([np.square(part).sum(axis=1) for part in objective.parts(point)[:2]])
+    if incoherence is None:
+        return 4 * float(np.sqrt(squares.max()))
+    return 4 / 3 * float(np.sqrt(incoherence * squares.mean(dtype=np.float64)))
 
 
 def solve(
     data: Comparisons, settings: Settings, start: Factors | None, report: Report
 ) -> tuple[Factors, Record]:
-    """Descend with a constant step. An automatic step is halved when the objective would rise."""
+    """Descend. The automatic step is ``1 / (gamma sigma_1)``, halved if the objective rises."""
     start = first_point(data, settings, start)
     objective = Objective(data, settings, start.population.rank)
     alpha = choose_alpha(data, settings, start) if settings.alpha is None else settings.alpha
-    point = objective.point_of(start)
+    point, rate = objective.point_of(start), settings.learning_rate
     eps, gamma = float(np.finfo(data.dtype).eps), sampling_constant(data.n_users, data.n_items)
-    tol = settings.tol
-    if tol is None:
-        tol = 1e-4 if alpha else max(1e-12, 4 * eps)
+    tol = (1e-4 if alpha else max(1e-12, 4 * eps)) if settings.tol is None else settings.tol
     balance = settings.balance
     if balance is None:
         # The paper's xi is a bound over all margins, and too small to balance anything.
         balance = float(fisher_information(settings.link, 1.0)) * gamma / 4
-    radius = _automatic_radius(objective, point)
-    if settings.incoherence is not None:
-        square = sum(dot(part, part) for part in objective.parts(point)[:2])
-        radius = 4 / 3 * (settings.incoherence * square / (data.n_users + data.n_items)) ** 0.5
-    rate = settings.learning_rate or _automatic_step(objective, point, gamma)
+    radius = _radius(objective, point, settings.incoherence)
+    evaluate = partial(balanced_objective, objective, alpha, balance)
+    stiffness = 4 * float(fisher_information(settings.link, 0.0)) * gamma
     # The paper has no biases. Every row bears on them, so they take steps of their own.
     steps = 0.5 / objective.curvature(np.zeros_like(point), alpha)
-    steps[: (data.n_users + data.n_items) * objective.rank] = rate
-    evaluate = partial(balanced_objective, objective, alpha, balance)
+    n_factors = (data.n_users + data.n_items) * objective.rank
 
-    if settings.project and settings.learning_rate is None:
-        # The first projection can raise the objective, which says nothing about the step.
-        projected = point.copy()
+    first_value, slope, sigma = evaluate(point)
+    # The first projection can raise the objective, which says nothing about the step.
+    projected = point.copy()
+    if settings.project:
         project(objective, projected, radius)
-        ceiling = evaluate(projected)[0]
-    else:
-        ceiling = -np.inf
-    value, slope = evaluate(point)
-    ceiling, first_value, shrink = max(ceiling, value), value, 1.0
+    ceiling = first_value = max(first_value, evaluate(projected)[0])
     losses: list[float] = []
-    converged = False
+    converged, shrink = False, 1.0
     while len(losses) < settings.max_iter and not converged:
         with np.errstate(over="ignore", invalid="ignore"):
+            steps[:n_factors] = rate or 1 / (stiffness * sigma + alpha / data.weight + 1e-12)
             trial = point - shrink * steps * slope
             if settings.project:
                 project(objective, trial, radius)
-            new_value, new_slope = evaluate(trial)
-        if settings.learning_rate is None:
-            if not new_value <= ceiling * (1 + 8 * eps) and shrink > 1e-12:
-                shrink /= 2
-                continue
-        elif not new_value < 1e6 * (first_value + 1):
+            outcome = evaluate(trial)
+        if rate and not outcome[0] < 1e6 * (first_value + 1):
             raise _divergence(rate, len(losses) + 1)
+        if not rate and not outcome[0] <= ceiling * (1 + 8 * eps):
+            shrink /= 2
+            converged = shrink < 1e-9
+            continue
         move = trial - point
         converged = dot(move, move) < tol**2 * dot(trial, trial) or not move.any()
-        point, slope, ceiling = trial, new_slope, new_value
-        losses.append(new_value)
-        converged |= report(new_value, partial(objective.factors, point, alpha))
-    if settings.learning_rate is not None and not converged and losses[-1] > 2 * first_value:
+        point, (ceiling, slope, sigma) = trial, outcome
+        losses.append(ceiling)
+        converged |= report(ceiling, partial(objective.factors, point, alpha))
+    # Projections keep a diverging descent finite, so it shows as a loss above the first.
+    if rate and len(losses) > 10 and min(losses[-10:]) > 1.01 * first_value:
         raise _divergence(rate, len(losses))
-    return objective.factors(point, alpha, with_cells=True), Record(losses, converged, alpha)
+    record = Record(losses or [first_value], converged, alpha)
+    return objective.factors(point, alpha, with_cells=True), record
 
 
 def _divergence(rate: float, n_steps: int) -> ValueError:

@@ -15,7 +15,7 @@ from .._kernels import spectral, sweep
 from .._kernels.dense import drain
 from .._kernels.rows import aligned_zeros, lanes_of, padded, padded_width
 from .._kernels.sweep import Shared, UserState
-from .contract import Tastes
+from .contract import NO_TASTES, Tastes
 
 Sums = tuple[np.ndarray, ...]
 
@@ -92,8 +92,8 @@ class Shard:
         self.data.run(spectral.power_step, spectral.power_step_in_parallel, self.counts, *args)
         return (drain(parts, self.data.n_rows),)
 
-    def begin(self, rank: int, start: Tastes | None = None) -> Sums:
-        """Set every user to the prior, or to `start`, which may lack the last components."""
+    def begin(self, rank: int, start: Tastes = NO_TASTES) -> Sums:
+        """Set the users to `start`, which may lack the last components."""
         data = self.data
         mean = aligned_zeros((data.n_users, padded_width(rank + 1)), data.dtype)
         mean[:, rank] = 1
@@ -101,9 +101,8 @@ class Shard:
             mean, aligned_zeros(mean.shape, data.dtype), np.zeros((3, data.n_cells), data.dtype)
         )
         self.counts = np.zeros((0, 0), data.dtype)
-        if start is not None:
-            mean[:, : start.mean.shape[1] - 1] = start.mean[:, :-1]
-            self.state.cells[:, : start.cells.shape[1]] = start.cells
+        mean[:, : start.mean.shape[1] - 1] = start.mean[:, :-1]
+        self.state.cells[:, : start.cells.shape[1]] = start.cells
         return ()
 
     def sweep(self, shared: Shared) -> Sums:

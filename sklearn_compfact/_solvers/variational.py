@@ -12,7 +12,7 @@ from .._data.comparisons import Comparisons
 from .._kernels.links import LOSS, POSITION_CURVATURE, POSITION_SLOPE, STIFFNESS, STRAIN
 from .._kernels.rows import padded
 from .._kernels.sweep import DIVERGENCE, QUIRK_INFORMATION, QUIRK_SCORE, Shared
-from .contract import POSITION_PRIOR, Factors, Population, Record, Report, Settings
+from .contract import NO_TASTES, POSITION_PRIOR, Factors, Population, Record, Report, Settings
 from .items import Items
 from .shard import Shard, Shards
 from .start import sketch_items, usable_rank
@@ -86,12 +86,13 @@ def solve_shards(
     earlier = None if start is None else start.population
     rank = max(usable_rank(settings, n_users, n_items), earlier.rank if earlier else 0)
     items = _first_items(shards, settings, rank, earlier)
-    shards.total(Shard.begin, rank, start and start.tastes)
+    shards.total(Shard.begin, rank, start.tastes if start else NO_TASTES)
     quirks = _Quirks(((earlier and earlier.quirk_variance) or 0.3) * settings.personal)
     position_bias = earlier.position_bias if earlier else 0.0
     mature = earlier is not None and earlier.bayesian and earlier.rank == rank
     tol = DEFAULT_TOL if settings.tol is None else settings.tol
-    rebase, scale, last_share = np.eye(rank + 1), 1.0, np.zeros(rank)
+    rebase: np.ndarray = np.eye(rank + 1)
+    scale, last_share = 1.0, np.zeros(rank)
     losses: list[float] = []
     gains = [np.inf, np.inf]
 

@@ -1,0 +1,139 @@
+"""Checking a Dask DataFrame, and regrouping its rows by user."""
+
+from functools import partial
+from operator import getitem
+from typing import Any, NamedTuple
+
+import dask
+import numpy as np
+from dask.distributed import Client, Future
+from dask.sizeof import sizeof
+
+from .._data.comparisons import item_groups
+from .._data.ids import checked_column, id_array
+from .._data.table import Table, column_place, encode_rows
+from .._data.vocabulary import Vocabulary
+from .._kernels.threads import ThreadLimit
+from .._model.fitting import sides_that_won
+from .tasks import reduce, share
+
+_SAMPLE = 256
+_MOST_ROWS_PER_SHARD = 250_000_000
+
+
+@sizeof.register(Table)
+def _table_bytes(table: Table) -> int:
+    return sum(sizeof(column) for column in vars(table).values())
+
+
+class Summary(NamedTuple):
+    """What the driver learns of a partition."""
+
+    n_rows: int
+    n_useful: int = 0
+    won: Any = False
+    first_ids: tuple[Any, ...] = ()  # the first row's user and first item
+    sample: Any = ()  # the users of evenly spaced rows
+    error: Exception | None = None
+
+
+def _read(X: Any, y: Any, weight: Any, first_row: int = 0) -> tuple[Table | None, Summary]:
+    """An error is returned, since raising it would fill the workers' logs with tracebacks."""
+    if not len(X):
+        return None, Summary(0)
+    with ThreadLimit(1):
+        try:
+            table = encode_rows(X, y, weight, first_row)
+        except (TypeError, ValueError) as error:
+            return None, Summary(len(X), error=error)
+        first_ids = table.users.ids.item(table.user[0]), table.items.ids.item(table.first[0])
+        table = table.evidence()
+    sample = table.users.ids[table.user[:: 1 + len(table) // _SAMPLE]].tolist()
+    return table, Summary(len(X), len(table), sides_that_won(table), first_ids, sample)
+
+
+def _links(read: tuple[Table, Summary]) -> tuple[Vocabulary, np.ndarray]:
+    table = read[0]
+    return table.items, item_groups(len(table.items), table.first, table.second)
+
+
+def _join_links(*parts: tuple[Vocabulary, np.ndarray]) -> tuple[Vocabulary, np.ndarray]:
+    with ThreadLimit(1):
+        items = Vocabulary.union(*(vocabulary.ids for vocabulary, _ in parts))
+        codes = [items.find(vocabulary.ids) for vocabulary, _ in parts]
+    roots = [own[labels] for own, (_, labels) in zip(codes, parts, strict=True)]
+    return items, item_groups(len(items), np.concatenate(codes), np.concatenate(roots))
+
+
+def _split(read: tuple[Table, Summary], cuts: np.ndarray) -> list[Table]:
+    table = read[0]
+    ids = table.users.ids.astype(np.result_type(table.users.ids, cuts))
+    shard = np.searchsorted(ids, cuts).searchsorted(table.user, side="right").astype(np.uint16)
+    order = np.argsort(shard, kind="stable")
+    ends = np.cumsum(np.bincount(shard, minlength=len(cuts) + 1))
+    with ThreadLimit(1):
+        return [table.take(rows).compacted() for rows in np.split(order, ends[:-1])]
+
+
+def _join(items: Vocabulary, *pieces: Table) -> Table:
+    with ThreadLimit(1):
+        users = Vocabulary.union(*(piece.users.ids for piece in pieces))
+        tables = [piece.recoded(users, items) for piece in pieces]
+    columns = zip(*((t.user, t.first, t.second, t.outcome, t.weight) for t in tables), strict=True)
+    joined: list[Any] = [None if parts[0] is None else np.concatenate(parts) for parts in columns]
+    return Table(users, items, *joined)
+
+
+class Partitions:
+    """The partitions of a table, checked and encoded where they lie."""
+
+    def __init__(self, client: Client, X: Any, y: Any, weight: Any) -> None:
+        self._client = client
+        columns = [[None] * X.npartitions if c is None else c.to_delayed() for c in (X, y, weight)]
+        inputs = list(zip(*columns, strict=True))
+        reads = client.compute([dask.delayed(_read)(*parts) for parts in inputs])
+        summaries = client.gather([client.submit(getitem, read, 1) for read in reads])
+        self.n_rows, first_ids = 0, ()
+        for parts, summary in zip(inputs, summaries, strict=True):
+            if summary.error:  # Read it again, now that its rows' numbers are known.
+                again = dask.delayed(_read)(*parts, self.n_rows)[1]
+                raise client.compute(again).result().error
+            first_ids = first_ids or summary.first_ids
+            for k, ids in enumerate(zip(first_ids, summary.first_ids, strict=False)):
+                checked_column(list(ids), np.arange(2), column_place(k, self.n_rows - 1))
+            self.n_rows += summary.n_rows
+        self._reads = [read for read, s in zip(reads, summaries, strict=True) if s.n_useful]
+        self._summaries = [summary for summary in summaries if summary.n_useful]
+        self.n_useful = sum(summary.n_useful for summary in self._summaries)
+        self.won = np.any([summary.won for summary in self._summaries], axis=0)
+
+    def items(self) -> tuple[Vocabulary, np.ndarray]:
+        """All items, and the label of each one's connected group."""
+        return reduce(self._client, _join_links, self._client.map(_links, self._reads, pure=False))
+
+    def _cuts(self, n_shards: int) -> np.ndarray:
+        """The ids at which shards of about equally many rows begin, but for the first shard."""
+        sample = id_array([user for summary in self._summaries for user in summary.sample])
+        rows = np.concatenate(
+            [np.full(len(s.sample), s.n_useful / len(s.sample)) for s in self._summaries]
+        )
+        order = np.argsort(sample, kind="stable")
+        places = np.searchsorted(
+            np.cumsum(rows[order]), np.arange(n_shards) / n_shards * self.n_useful
+        )
+        return Vocabulary.union(sample[order[places]]).ids[1:]
+
+    def by_user(self, items: Vocabulary) -> list[tuple[Future, str]]:
+        """A table for each range of users, with the worker that should hold it."""
+        client, submit = self._client, partial(self._client.submit, pure=False)
+        workers = sorted(client.nthreads())
+        n_shards = len(workers) * -(-self.n_useful // (len(workers) * _MOST_ROWS_PER_SHARD))
+        cuts, shared = self._cuts(n_shards), share(client, items)
+        splits = [submit(_split, read, cuts) for read in self._reads]
+        tables = []
+        for shard in range(len(cuts) + 1):
+            worker = workers[shard % len(workers)]
+            pieces = (submit(getitem, split, shard) for split in splits)
+            table = submit(_join, shared, *pieces, workers=worker, allow_other_workers=True)
+            tables.append((table, worker))
+        return tables

@@ -1,0 +1,151 @@
+"""Reading named columns of a user's table."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from .._data.ids import Column, Place, holds_strings, is_blank, read_ids
+from .._data.vocabulary import Vocabulary
+from .._limits import MAX_ROWS, check_limit
+from .._parameters import check_choice
+
+
+def plain(label: Any) -> str:
+    """A label without its letter case, spaces and separators."""
+    return "".join(str(label).casefold().replace("_", " ").replace("-", " ").split())
+
+
+def listed(values: Any) -> list[Any]:
+    if hasattr(values, "to_list"):
+        return values.to_list()
+    return values.tolist() if isinstance(values, np.ndarray) else list(values)
+
+
+def blank_cells(values: Any) -> np.ndarray:
+    """Where a column holds nothing: a null, a NaN, or text of spaces only."""
+    if nw.dependencies.is_into_series(values):
+        column = nw.from_native(values, series_only=True)
+        if column.dtype.is_numeric():
+            return np.isnan(column.cast(nw.Float64).to_numpy())
+    return np.fromiter(map(is_blank, listed(values)), bool, len(values))
+
+
+def warn_of_unused(count: int, what: str) -> None:
+    if count:
+        warnings.warn(f"Left out {count:,} {what}.", stacklevel=4)
+
+
+def encode(*columns: Column) -> tuple[np.ndarray, list[np.ndarray]]:
+    """The sorted ids of columns that name the same kind of thing, and each column's codes."""
+    vocabulary = Vocabulary.of(*columns)
+    if holds_strings(vocabulary.ids):
+        spelled: dict[str, str] = {}
+        for text in vocabulary.ids.tolist():
+            if (other := spelled.setdefault(text.strip(), text)) != text:
+                padded = text if text != text.strip() else other
+                column = next(c for c in columns if padded in c.ids)
+                row = (column.ids == padded)[column.codes].argmax()
+                raise ValueError(
+                    f"{column.place.at(row)}: the ids {other!r} and {text!r} differ only in the "
+                    "spaces around them. Strip the spaces, or rename one."
+                )
+    return vocabulary.ids, [vocabulary.encode(column) for column in columns]
+
+
+class Source:
+    """A frame or a dict of columns. Row numbers in errors stay those of the table as given."""
+
+    def __init__(self, data: Any) -> None:
+        self._columns: dict[Any, Any]
+        if isinstance(data, Mapping):
+            self._columns = dict(data)
+        elif nw.dependencies.is_into_dataframe(data):
+            frame = nw.from_native(data, eager_only=True)
+            self._columns = {column.name: column.to_native() for column in frame.iter_columns()}
+        else:
+            raise TypeError(
+                f"data must be a pandas or polars frame or a dict of columns. "
+                f"Got {type(data).__name__}."
+            )
+        lengths = {name: len(column) for name, column in self._columns.items()}
+        if len(set(lengths.values())) > 1:
+            raise ValueError(f"The columns differ in length: {lengths}.")
+        self.n_rows = max(lengths.values(), default=0)
+        if not self.n_rows:
+            raise ValueError("The table is empty.")
+        check_limit(self.n_rows, MAX_ROWS, "rows")
+        self.rows: np.ndarray | None = None
+
+    def name(self, wanted: Any) -> Any:
+        """The column's own name, which may differ from `wanted` in letter case and spaces."""
+        if wanted in self._columns:
+            return wanted
+        matches = [name for name in self._columns if plain(name) == plain(wanted)]
+        if len(matches) != 1:
+            raise ValueError(
+                f"The table has no column {wanted!r}. It has {list(self._columns)!r:.400}."
+            )
+        return matches[0]
+
+    def place(self, name: Any) -> Place:
+        return Place(f"column {self.name(name)!r}", rows=self.rows)
+
+    def values(self, name: Any) -> Any:
+        column = self._columns[self.name(name)]
+        if self.rows is None:
+            return column
+        if nw.dependencies.is_into_series(column):
+            return nw.from_native(column, series_only=True)[self.rows].to_native()
+        return list(map(listed(column).__getitem__, self.rows.tolist()))
+
+    def skip_blanks(self, blanks: str, *names: Any) -> None:
+        """With ``blanks="skip"``, leave out the rows that have a blank in these columns."""
+        if check_choice("blanks", blanks, ("error", "skip")) == "skip":
+            blank = np.any([blank_cells(self.values(n)) for n in names if n is not None], axis=0)
+            if blank.all():
+                raise ValueError("Every row of the table has a blank cell.")
+            if blank.any():
+                warn_of_unused(
+                    blank.sum(), f"rows with a blank cell, the first being row {blank.argmax()}"
+                )
+                self.rows, self.n_rows = np.flatnonzero(~blank), int((~blank).sum())
+
+    def ids(self, name: Any) -> Column:
+        """A column of ids. Without a name, every row has the id 0."""
+        if name is None:
+            return Column(np.zeros(1, np.int64), np.zeros(self.n_rows, np.int32), Place("users"))
+        return read_ids(self.values(name), self.place(name))
+
+    def numbers(self, name: Any, allow_blank: bool = False) -> np.ndarray:
+        """A column of finite numbers, which may be written as text. A blank is NaN if allowed."""
+        values, place = self.values(name), self.place(name)
+        array = np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)
+        if array.dtype.kind not in "biuf":
+            array = np.array(
+                [_number(value, place, row) for row, value in enumerate(listed(values))]
+            )
+        array = array.astype(np.float64, copy=False)
+        if (bad := np.isinf(array) if allow_blank else ~np.isfinite(array)).any():
+            value = array[bad.argmax()]
+            why = (
+                'the cell is blank. Fill it, or pass blanks="skip"'
+                if np.isnan(value)
+                else f"{value} is not finite"
+            )
+            raise ValueError(f"{place.at(bad.argmax())}: {why}.")
+        return array
+
+
+_WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+
+
+def _number(value: Any, place: Place, row: int) -> float:
+    if is_blank(value):
+        return np.nan
+    try:
+        return float(_WORDS.get(plain(value), value) if isinstance(value, str) else value)
+    except (TypeError, ValueError):
+        raise ValueError(f"{place.at(row)}: {value!r} is not a number.") from None

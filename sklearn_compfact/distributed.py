@@ -1,0 +1,115 @@
+"""The default solver on a Dask cluster. It needs the ``dask`` extra."""
+
+from typing import Any
+
+from sklearn.callback import with_callbacks
+
+from ._data.table import require_rows
+from ._estimator import PairwiseMatrixFactorization, warn_of_separate_groups
+from ._model.fitting import Observer, carried_population, require_both_sides, require_evidence
+from ._model.model import Model
+from ._parameters import check_flag, check_settings, check_threads
+from ._solvers.contract import NO_TASTES, Factors, Record
+from ._solvers.variational import solve_shards
+
+try:
+    import dask.dataframe as dd
+    from dask.distributed import get_client
+except ImportError as error:
+    raise ImportError("sklearn_compfact.distributed needs Dask: install the dask extra.") from error
+
+from ._cluster.shards import ClusterShards
+from ._cluster.shuffle import Partitions
+
+__all__ = ["fit"]
+
+
+def _column(X: Any, column: Any, name: str) -> Any:
+    if isinstance(column, str):
+        if column not in X.columns:
+            raise ValueError(f"{name}: X has no column {column!r}. It has {list(X.columns)}.")
+        return X[column]
+    if column is not None and not (
+        isinstance(column, dd.Series) and column.npartitions == X.npartitions
+    ):
+        raise TypeError(f"{name} must name a column of X, or be a Dask Series partitioned like X.")
+    return column
+
+
+def fit(
+    estimator: PairwiseMatrixFactorization,
+    X: Any,
+    y: Any = None,
+    sample_weight: Any = None,
+    *,
+    keep_seen: bool = True,
+) -> PairwiseMatrixFactorization:
+    """Fit `estimator` on the current ``dask.distributed`` client, and return it.
+
+    The comparisons are shuffled by user once, and stay on the workers. The work of a lost worker
+    is redone from `X`.
+
+    Parameters
+    ----------
+    estimator : PairwiseMatrixFactorization
+        With the default solver. It becomes an ordinary fitted estimator. A warm start keeps the
+        items, and learns the users anew.
+    X : Dask DataFrame
+        User, first item and second item by position, besides any columns named below.
+    y, sample_weight : column name or Dask Series, default=None
+        As in ``estimator.fit``.
+    keep_seen : bool, default=True
+        Whether to collect each user's seen items and quirks, 17 bytes each in float32. Without
+        them, ``recommend`` cannot leave out seen items, predictions use the factors alone, and
+        ``fold_in`` starts a known user afresh.
+
+    Returns
+    -------
+    estimator
+    """
+    if not isinstance(estimator, PairwiseMatrixFactorization):
+        raise TypeError(
+            f"estimator must be a PairwiseMatrixFactorization. Got {type(estimator).__name__}."
+        )
+    if not isinstance(X, dd.DataFrame):
+        raise TypeError(f"X must be a Dask DataFrame. Got {type(X).__name__}.")
+    settings = check_settings(estimator.get_params(deep=False), X)
+    if settings.solver != "variational" or not isinstance(estimator.init, str):
+        raise ValueError(
+            'A distributed fit needs solver="variational" and an init given by name. '
+            f"Got solver={settings.solver!r}."
+        )
+    check_flag("keep_seen", keep_seen)
+    columns = _column(X, y, "y"), _column(X, sample_weight, "sample_weight")
+    named = [name for name in (y, sample_weight) if isinstance(name, str)]
+    if len((X := X.drop(columns=named) if named else X).columns) != 3:
+        raise ValueError(
+            f"X must have 3 columns (user, first item, second item), but has {list(X.columns)}."
+        )
+
+    client = get_client()
+    partitions = Partitions(client, X, *columns)
+    require_rows(partitions.n_rows)
+    require_evidence(partitions.n_useful)
+    if settings.position_bias:
+        require_both_sides(partitions.won)
+    items, labels = partitions.items()
+    warn_of_separate_groups(labels)
+    start = None
+    if earlier := estimator._warm_model(settings):
+        start = Factors(carried_population(earlier, items, settings), NO_TASTES)
+    n_threads = check_threads(estimator.n_threads)
+    shards = ClusterShards(client, partitions.by_user(items), settings, n_threads, keep_seen)
+    del partitions  # Frees the workers' first copy of the rows.
+
+    def solve(observer: Observer) -> tuple[Model, Record]:
+        def model_of(factors: Factors) -> Model:
+            return Model.of(items, factors.population, shards.users)
+
+        factors, record = solve_shards(
+            shards, settings, start, lambda loss, get: observer(loss, lambda: model_of(get()))
+        )
+        return model_of(factors), record
+
+    with_callbacks(type(estimator)._fit_with)(estimator, solve, settings)
+    return estimator

@@ -1,0 +1,179 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from reference import draw_votes, log_loss, planted_utilities
+
+from sklearn_compfact import PairwiseMatrixFactorization
+
+
+def fit(X, **params):
+    return PairwiseMatrixFactorization(random_state=0, **params).fit(X)
+
+
+@pytest.fixture(scope="module")
+def quirky():
+    """Votes on 150 items with strong quirks, and the model of them."""
+    rng = np.random.default_rng(0)
+    utilities = planted_utilities(120, 150, 3, rng) + rng.normal(size=(120, 150))
+    X = draw_votes(utilities, 4000, rng).repeat(3, axis=0)
+    return X, fit(X)
+
+
+def test_predictions_broadcast(model):
+    assert isinstance(model.predict_preference(1, 2, np.int32(3)), float)
+    assert isinstance(model.predict_utility(1, 2), float)
+    grid = model.predict_preference([[1], [2]], range(3, 6), pd.Series([7]))
+    assert grid.shape == (2, 3)
+    assert grid[1, 2] == model.predict_preference(2, 5, 7)
+    assert model.predict_preference([], 1, 2).shape == (0,)
+    with pytest.raises(ValueError, match="broadcast"):
+        model.predict_utility([1, 2], [1, 2, 3])
+
+
+def test_the_public_factors_give_the_utilities(planted):
+    model = PairwiseMatrixFactorization(2, solver="pgd", alpha=2, random_state=0).fit(
+        planted.X, planted.y
+    )
+    expected = model.user_factors_ @ model.item_factors_.T + model.item_bias_
+    assert_allclose(model.predict_utility(*np.ogrid[:150, :30]), expected, atol=1e-5)
+    with pytest.raises(ValueError, match="variational"):
+        model.predict_utility(0, 0, return_std=True)
+
+
+@pytest.mark.parametrize("exclude_seen", [True, False])
+@pytest.mark.parametrize("n", [1, 7, 10**12])
+@pytest.mark.parametrize("candidates", [None, [*range(0, 150, 3), 0, 999]])
+@pytest.mark.parametrize("exclude", [None, {3, 6, 999}, {5: [0, 9, 12], -1: [30], 400: [1]}])
+def test_recommend_matches_a_full_sort(quirky, exclude_seen, n, candidates, exclude):
+    X, model = quirky
+    users, expected = [5, -1, *range(40, 80), 5], []
+    for user in users:
+        items = set(range(150)) & set(candidates or range(150))
+        items -= set(exclude.get(user, ())) if isinstance(exclude, dict) else exclude or set()
+        items = np.array(
+            sorted(items - set(X[X[:, 0] == user, 1:].ravel() if exclude_seen else ()))
+        )
+        utilities = model.predict_utility(user, items)
+        expected += [(user, items[k], utilities[k]) for k in np.argsort(-utilities)[:n]]
+    result = model.recommend(
+        users, n, exclude_seen=exclude_seen, exclude=exclude, candidates=candidates
+    )
+    assert list(result) == ["user", "item", "score"]
+    assert_allclose(np.column_stack(list(result.values())), expected, atol=1e-5)
+
+
+def test_six_items_with_two_excluded():
+    model = fit([("u", "a", "b"), *(("v", *pair) for pair in ("bc", "cd", "de", "ef"))])
+    assert model.recommend("u", 3)["item"].tolist() == ["c", "d", "e"]
+    assert model.recommend("u", 10)["user"].tolist() == ["u"] * 4
+    assert len(model.recommend("v", 10, exclude_seen=False, exclude=["a", "f"])["item"]) == 4
+    assert len(model.recommend("v", exclude="a")["item"]) == 0
+    assert len(model.recommend([])["item"]) == len(model.recommend("u", candidates=[])["item"]) == 0
+
+
+def test_similar_items_match_cosines(quirky):
+    model = quirky[1]
+    unit = model.item_factors_ / np.linalg.norm(model.item_factors_, axis=1, keepdims=True)
+    result = model.similar_items([9, 4], n=500)
+    assert_array_equal(result["query"], np.repeat([9, 4], 149))
+    assert not (result["item"] == result["query"]).any()
+    assert_allclose(
+        result["score"], (unit[result["query"]] * unit[result["item"]]).sum(1), atol=1e-6
+    )
+    assert (np.diff(result["score"].reshape(2, -1)) <= 0).all()
+    with pytest.raises(ValueError, match="999 was not seen"):
+        model.similar_items(999)
+
+
+def test_without_tastes_similar_items_have_close_scores(planted):
+    model = PairwiseMatrixFactorization(0).fit(planted.X, planted.y)
+    order = np.argsort(model.item_bias_)
+    assert_array_equal(model.similar_items(order[0], 3)["item"], order[1:4])
+
+
+@pytest.mark.parametrize("params", [{}, {"solver": "lbfgs", "n_components": 2}, {"link": "probit"}])
+def test_a_folded_in_user_matches_a_full_refit(planted, params):
+    late, test = planted.X[:, 0] < 15, planted.X_test[:, 0] < 15
+    model = PairwiseMatrixFactorization(random_state=0, **params)
+    rows = planted.X_test[test], planted.y_test[test]
+    refitted = log_loss(model.fit(planted.X, planted.y), *rows)
+    assert log_loss(model.fit(planted.X[~late], planted.y[~late]), *rows) > refitted + 0.05
+    items = model.item_factors_
+    assert log_loss(model.fold_in(planted.X[late], planted.y[late]), *rows) < refitted + 0.01
+    assert_array_equal(model.item_factors_, items)
+    assert_array_equal(model.users_, range(150))
+
+
+def test_folding_in_adds_to_a_history_and_counts_a_resent_one_once(model, planted):
+    mine = planted.X[:, 0] == 7
+    X, y = planted.X[mine], planted.y[mine]
+
+    def beliefs(user):
+        return model.predict_preference(user, *np.ogrid[:30, :30])
+
+    fitted = beliefs(7)
+    for _ in range(3):
+        model.fold_in(X, y)
+    assert_allclose(beliefs(7), fitted, atol=0.01)
+    X[:, 0] = 1000
+    for part in np.array_split(np.arange(len(X)), 6):
+        model.fold_in(X[part], y[part])
+    assert np.abs(beliefs(1000) - fitted).mean() < 0.03
+    assert set(model.recommend(1000, 30)["item"]) == set(range(30)) - set(X[:, 1:].ravel())
+
+
+def test_many_fold_ins_equal_one(model, planted):
+    X = planted.X_test[:900] + np.array([2000, 0, 0])
+    together = PairwiseMatrixFactorization(random_state=0).fit(planted.X, planted.y).fold_in(X)
+    for user in np.random.default_rng(0).permutation(np.unique(X[:, 0])):
+        model.fold_in(X[X[:, 0] == user])
+    everyone = np.vstack([X, planted.X, [(-1, 0, 1)]])
+    assert_allclose(model.predict_proba(everyone), together.predict_proba(everyone), atol=5e-3)
+    assert_allclose(model.user_factors_, together.user_factors_, atol=2e-2)
+    assert_array_equal(model.recommend(X[:9, 0], 1)["user"], X[:9, 0])
+
+
+def test_folding_in_unseen_items(model):
+    model.fold_in([(500, 3, 777), (500, 3, 778), (501, 777, 778)])
+    assert model.predict_preference(500, 3, 777) > model.predict_preference(-1, 3, 777)
+    assert len(model.items_) == len(model.recommend(501, 99)["item"]) == 30
+    with pytest.raises(ValueError, match="Row 1 of X, column 2"):
+        model.set_params(handle_unknown="error").fold_in([(502, 3, 4), (502, 3, 777)])
+    assert 502 not in model.users_
+
+
+def test_twenty_suggested_questions_beat_thirty_random_ones():
+    rng = np.random.default_rng(0)
+    utilities = planted_utilities(560, 100, 4, rng, shared=0.5, scale=1.2)
+    model, accuracy = fit(draw_votes(utilities[:500], 40_000, rng)), []
+    grid = np.triu_indices(100, 1)
+    for user in range(500, 560):
+        asked = []
+        for _ in range(20):
+            question = model.suggest_pairs(user)
+            i, j = question["first"][0], question["second"][0]
+            asked.append(
+                (user, i, j)
+                if rng.logistic() < utilities[user, i] - utilities[user, j]
+                else (user, j, i)
+            )
+            model.fold_in(asked)
+        model.fold_in(draw_votes(utilities, 30, rng, np.full(30, user)) * [-1, 1, 1])
+        truth = utilities[user, grid[0]] > utilities[user, grid[1]]
+        accuracy.append(
+            [np.mean((model.predict_preference(u, *grid) > 0.5) == truth) for u in (user, -user)]
+        )
+    suggested, random = np.mean(accuracy, axis=0)
+    assert suggested > random
+
+
+def test_suggested_pairs_are_distinct_candidates(model):
+    pairs = model.suggest_pairs(3, 50, candidates=[1, 2, 3, 4])
+    assert {frozenset(p) for p in zip(pairs["first"], pairs["second"], strict=True)} == {
+        frozenset((i, j)) for i in range(1, 5) for j in range(1, i)
+    }
+    assert len(pairs["user"]) == 6
+    assert len(model.suggest_pairs(3, candidates=[1])["first"]) == 0
+    assert len(model.suggest_pairs(3, candidates=[])["first"]) == 0
+    assert model.suggest_pairs(-1)["information"] > model.suggest_pairs(3)["information"] > 0

@@ -1,0 +1,158 @@
+import os
+
+import dask
+import dask.dataframe as dd
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+from dask.distributed import Client, LocalCluster
+from numpy.testing import assert_allclose, assert_array_equal
+from reference import log_loss
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV
+
+from sklearn_compfact import PairwiseMatrixFactorization, distributed, load, save
+from sklearn_compfact.inspection import leaderboard
+from sklearn_compfact.metrics import neg_log_loss_scorer
+from sklearn_compfact.model_selection import UserStratifiedKFold
+
+ESTIMATOR = PairwiseMatrixFactorization(random_state=0)
+IDS = ["user", "first", "second"]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def client():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
+        yield client
+
+
+def named(X):
+    return pd.DataFrame(X, columns=IDS).map("id{}".format)
+
+
+@pytest.fixture(scope="module")
+def frame(planted):
+    return named(planted.X).assign(y=planted.y, weight=np.arange(len(planted.y)) % 3)
+
+
+def spread(frame):
+    """Partitions that each hold rows of all users, with empty ones among them."""
+    parts = [frame[:0], frame[:1000], frame[:0], frame[1000:5000], frame[5000:]]
+    return dd.from_delayed(list(map(dask.delayed, parts)), meta=frame[:0], verify_meta=False)
+
+
+def fit(frame, estimator=ESTIMATOR, **options):
+    return distributed.fit(clone(estimator), spread(frame), "y", "weight", **options)
+
+
+@pytest.mark.parametrize(
+    "params", [{}, {"n_components": 0}, {"fit_position_bias": True, "link": "probit"}]
+)
+def test_two_workers_match_the_local_fit(frame, planted, params, tmp_path):
+    estimator = clone(ESTIMATOR).set_params(**params)
+    save(fit(frame, estimator), tmp_path / "model")
+    model, local = load(tmp_path / "model"), estimator.fit(frame[IDS], frame.y, frame.weight)
+    test = named(planted.X_test), planted.y_test
+    assert log_loss(model, *test) == pytest.approx(log_loss(local, *test), abs=1e-4)
+    assert model.rank_ == local.rank_
+    assert_array_equal(model.users_, local.users_)
+    assert_array_equal(*(np.sort(m.recommend("id7", 30)["item"]) for m in (model, local)))
+
+
+def test_parquet_integer_ids_and_a_series_of_outcomes(model, planted, tmp_path, capsys):
+    table = pd.DataFrame(planted.X, columns=IDS).assign(y=planted.y).sort_values("user")
+    dd.from_pandas(table, npartitions=11, sort=False).to_parquet(tmp_path / "votes")
+    table = dd.read_parquet(tmp_path / "votes")
+    result = distributed.fit(clone(model).set_params(verbose=1), table[IDS], table.y)
+    assert_allclose(result.predict_proba(planted.X), model.predict_proba(planted.X), atol=2e-3)
+    assert f"{result.n_iter_}/500" in capsys.readouterr().err
+    distributed.fit(result.set_params(warm_start=True), table, "y")
+    assert_allclose(result.predict_proba(planted.X), model.predict_proba(planted.X), atol=0.03)
+
+
+def test_leaving_out_the_seen_items(frame, tmp_path):
+    save(fit(frame, keep_seen=False), tmp_path / "model")
+    model = load(tmp_path / "model")
+    assert_array_equal(model.user_factors_, fit(frame).user_factors_)
+    assert (
+        len(model.fold_in([("new", "id1", "id2")]).recommend("id7", 99, exclude_seen=False)["item"])
+        == 30
+    )
+    assert len(model.suggest_pairs("id7")["first"]) == 1
+    with pytest.raises(ValueError, match="keep_seen=False"):
+        model.recommend("id7")
+
+
+@pytest.mark.parametrize(("column", "value"), [("first", None), ("y", 2), ("weight", -1)])
+def test_a_bad_row_gives_the_local_error(frame, column, value):
+    model, bad = fit(frame), frame.copy()
+    before = model.item_bias_
+    bad.loc[5003, column] = value
+    with pytest.raises(ValueError, match="Row 5003") as local:
+        clone(model).fit(bad[IDS], bad.y, bad.weight)
+    with pytest.raises(ValueError, match="Row 5003") as remote:
+        distributed.fit(model, spread(bad), "y", "weight")
+    assert str(remote.value) == str(local.value)
+    assert_array_equal(model.item_bias_, before)
+
+
+def test_what_is_refused_or_warned_of(frame):
+    for params, table, message in (
+        ({"solver": "lbfgs"}, frame, "variational"),
+        ({}, frame[:0], "empty"),
+        ({}, frame.assign(weight=0), "no evidence"),
+        ({}, frame.assign(extra=1), "3 columns"),
+        ({"fit_position_bias": True}, frame.assign(y=1), "first item won"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            fit(table, PairwiseMatrixFactorization(**params))
+    with pytest.raises(TypeError, match="Row 1000 of X, column 0 .*is an integer"):
+        fit(frame.assign(user=[*frame.user[:1000], *range(8000)]).astype({"user": object}))
+    with pytest.warns(UserWarning, match="sizes 30, 2"):
+        fit(pd.concat([frame, frame[1:2].assign(first="x", second="y")]))
+
+
+def test_searches_and_bootstraps_run_on_joblibs_dask_back_end(planted):
+    def work(n_jobs):
+        search = GridSearchCV(
+            ESTIMATOR,
+            {"n_components": [0, 2]},
+            scoring=neg_log_loss_scorer,
+            cv=UserStratifiedKFold(2, random_state=0),
+            n_jobs=n_jobs,
+        )
+        board = leaderboard(
+            ESTIMATOR, planted.X, planted.y, n_resamples=20, n_jobs=n_jobs, random_state=0
+        )
+        return [*search.fit(planted.X, planted.y).cv_results_["mean_test_score"], *board["lower"]]
+
+    with joblib.parallel_config(backend="dask"):
+        remote = work(-1)
+    assert_array_equal(remote, work(1))
+
+
+class Killer:
+    """Kills one of the cluster's worker processes in the middle of a fit."""
+
+    def __init__(self, pid):
+        self.pid, self.fired = pid, False
+
+    def setup(self, estimator, context):
+        pass
+
+    teardown = on_fit_task_begin = setup
+
+    def on_fit_task_end(self, estimator, context):
+        if context.task_id == 5:
+            os.kill(self.pid, 9)
+            self.fired = True
+
+
+def test_a_killed_worker_changes_nothing(client, frame):
+    expected, killer = fit(frame), Killer(min(client.run(os.getpid).values()))
+    model = distributed.fit(clone(ESTIMATOR).set_callbacks(killer), spread(frame), "y", "weight")
+    assert killer.fired
+    assert killer.pid not in client.run(os.getpid).values()
+    assert_array_equal(model.user_factors_, expected.user_factors_)

@@ -1,0 +1,116 @@
+"""Results must not depend on threads, and nothing that users do with processes may break them."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import numba
+import numpy as np
+import pytest
+from joblib import Parallel, delayed
+from numpy.testing import assert_array_equal
+
+from sklearn_compfact import PairwiseMatrixFactorization
+from sklearn_compfact.datasets import make_comparisons
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+
+PRELUDE = """
+import warnings, zlib
+from sklearn_compfact import PairwiseMatrixFactorization
+from sklearn_compfact.datasets import make_comparisons
+warnings.simplefilter("ignore")
+X, y = make_comparisons(900, 300, 3, 150_000, skew=0.8, random_state=0)
+def digest(n_threads=None):
+    model = PairwiseMatrixFactorization(max_iter=4, n_threads=n_threads, random_state=0).fit(X, y)
+    return zlib.crc32(model.predict_proba(X).tobytes())
+"""
+
+
+@pytest.fixture(scope="module")
+def large():
+    return make_comparisons(900, 300, 3, 150_000, skew=0.8, random_state=0)
+
+
+def factors(rows, **params):
+    model = PairwiseMatrixFactorization(4, max_iter=6, random_state=0, **params).fit(*rows)
+    return np.vstack([model.user_factors_, model.item_factors_])
+
+
+@pytest.mark.parametrize(
+    "params", [{}, {"solver": "lbfgs", "alpha": 1}, {"solver": "pgd", "alpha": 0}]
+)
+def test_one_or_two_threads_give_identical_factors(large, params):
+    before = numba.get_num_threads()
+    assert_array_equal(factors(large, n_threads=1, **params), factors(large, n_threads=2, **params))
+    assert numba.get_num_threads() == before
+
+
+def test_joblib_workers_that_ask_for_more_threads_than_they_have(large):
+    model = PairwiseMatrixFactorization(max_iter=6, n_threads=64, random_state=0)
+    for result in Parallel(2)(delayed(model.fit)(*large) for _ in range(2)):
+        assert_array_equal(result.user_factors_, model.fit(*large).user_factors_)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+@pytest.mark.parametrize("layer", ["default", "workqueue"])
+def test_more_threads_python_threads_and_fork(python, layer):
+    script = """
+import multiprocessing, numba
+from concurrent.futures import ThreadPoolExecutor
+digests = [digest(n) for n in (1, 3, 5)]
+numba.threading_layer()  # Raises unless a parallel driver really ran.
+digests += ThreadPoolExecutor(3).map(digest, [None] * 3)
+with multiprocessing.get_context("fork").Pool(2) as pool:
+    digests += pool.map(digest, [2, 2])
+print(len(digests), len(set(digests)))
+"""
+    env = os.environ | {"NUMBA_THREADING_LAYER": layer, "NUMBA_NUM_THREADS": "5"}
+    assert python(PRELUDE + script, env=env) == "8 1\n"
+
+
+def test_small_work_starts_no_threads_and_imports_no_extras(python):
+    script = """
+        import sys, numba, sklearn_compfact as cf
+        model = cf.PairwiseMatrixFactorization().fit(*cf.datasets.make_comparisons())
+        model.predict_preference(1, 2, 3), model.recommend(1)
+        try:
+            print(numba.threading_layer())
+        except ValueError:
+            print("no threads", {"dask", "distributed", "matplotlib", "polars"} & set(sys.modules))
+    """
+    assert python(script) == "no threads set()\n"
+
+
+def test_import_needs_no_writable_cache(python):
+    script = """
+        import tempfile
+        def refuse(*args, **kwargs):
+            raise PermissionError
+        tempfile.TemporaryFile = refuse  # This is how Numba tests a folder.
+        from sklearn_compfact._kernels.grouping import join_items
+        from sklearn_compfact import theory
+        print(join_items.stats.cache_path, theory.diagnose([(0, 1, 2)], 1).group_sizes)
+    """
+    assert python(script) == "None [2]\n"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
+def test_ctrl_c_stops_a_fit_and_leaves_the_earlier_one():
+    script = """
+model = PairwiseMatrixFactorization(random_state=0).fit(X, y)
+before = model.item_bias_
+try:
+    model.set_params(tol=0, max_iter=10**6, verbose=1).fit(X, 1 - y)
+except KeyboardInterrupt:
+    print("stopped", (model.item_bias_ == before).all())
+"""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", PRELUDE + script], **pipes) as process:
+        try:
+            process.stderr.read(1)  # The progress bar shows that the sweeps have begun.
+            process.send_signal(signal.SIGINT)
+            assert process.communicate(timeout=60)[0] == b"stopped True\n"
+        finally:
+            process.kill()
