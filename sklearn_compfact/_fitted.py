@@ -17,7 +17,7 @@ from ._limits import MAX_QUESTIONS, MAX_ROWS, check_limit
 from ._model.fold_in import fold_in
 from ._model.model import Model
 from ._model.questions import best_questions
-from ._parameters import check_count, check_flag, check_threads, losers_are_sampled
+from ._parameters import check_choice, check_count, check_flag, check_threads, losers_are_sampled
 from ._solvers.contract import Record
 from .metrics import pairwise_accuracy
 
@@ -345,23 +345,26 @@ class FittedFactorization(ClassifierMixin, BaseEstimator):
             check_limit(n * len(codes), MAX_ROWS, "similar items")
             return _ranked("query", column, model, *model.similar(codes, n))
 
-    def fold_in(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def fold_in(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, history: str = "auto"
+    ) -> Self:
         """Learn the users in `X`, new or known, with the items and all other users frozen.
-
-        The rows add to what the model knows of a user. Rows that cover all of a user's earlier
-        items with at least the earlier total weight are taken as that user's whole history, and
-        replace it. So you may pass only the new rows, or all of them.
 
         Parameters
         ----------
         X, y, sample_weight
             As in `fit`.
+        history : {"auto", "keep", "replace"}, default="auto"
+            What becomes of a known user's earlier comparisons. "auto" keeps them, unless the rows
+            contain each of that user's earlier wins and losses, which then count once. So you may
+            pass only the new rows, or all of them.
 
         Returns
         -------
         self
         """
         model = self._fitted
+        check_choice("history", history, ("auto", "keep", "replace"))
         with self._threads():
             table = read_table(X, y, sample_weight)
             known = table.recoded(model.first_users, model.items)
@@ -369,7 +372,9 @@ class FittedFactorization(ClassifierMixin, BaseEstimator):
                 column = Column(table.items.ids, getattr(table, side), column_place(k))
                 self._refuse_unknown(column, getattr(known, side))
             if len(table := table.evidence()):
-                self._model = fold_in(model, table, losers_are_sampled(self.sampled_losers, X))
+                self._model = fold_in(
+                    model, table, losers_are_sampled(self.sampled_losers, X), history
+                )
         return self
 
     def suggest_pairs(self, user: Any, n: int = 1, *, candidates: Any = None) -> Columns:

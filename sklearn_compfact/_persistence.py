@@ -26,7 +26,7 @@ from .model_selection import UserItemKFold, UserStratifiedKFold
 FORMAT, VERSION = "sklearn_compfact", 1
 _ESTIMATORS = {c.__name__: c for c in (PairwiseMatrixFactorization, PairwiseMatrixFactorizationCV)}
 _SPLITTERS = {c.__name__: c for c in (UserItemKFold, UserStratifiedKFold)}
-_USER_ARRAYS = "weight", "cell_start", "cell_item", "shown"
+_USER_ARRAYS = "weight", "cell_start", "cell_item", "results"
 
 
 def _as_json(name: str, value: Any) -> Any:
@@ -128,7 +128,7 @@ def _read_model(header: dict[str, Any], arrays: Any) -> Model:
     real, n_columns, n_cells = (
         arrays["item_prior"].dtype,
         len(arrays["item_prior"]),
-        len(arrays["shown"]),
+        len(arrays["results"]),
     )
     _require(
         real in (np.float32, np.float64) and 0 < n_columns <= MAX_RANK + 1,
@@ -175,11 +175,11 @@ def _read_model(header: dict[str, Any], arrays: Any) -> Model:
         (cell_item < len(items)).all() and np.isin(falls, starts).all(),
         "cell_item is out of range or order",
     )
-    weight, shown = (
+    weight, results = (
         array("weight", len(users), dtype=np.float64),
-        array("shown", n_cells, dtype=bool),
+        array("results", n_cells, 2, dtype=np.uint8),
     )
-    return Model.of(items, population, Users(users, tastes, weight, starts, cell_item, shown))
+    return Model.of(items, population, Users(users, tastes, weight, starts, cell_item, results))
 
 
 def _read_estimator(header: dict[str, Any], arrays: Any) -> Any:

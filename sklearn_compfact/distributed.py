@@ -24,16 +24,21 @@ from ._cluster.shuffle import Partitions
 __all__ = ["fit"]
 
 
-def _column(X: Any, column: Any, name: str) -> Any:
-    if isinstance(column, str):
-        if column not in X.columns:
-            raise ValueError(f"{name}: X has no column {column!r}. It has {list(X.columns)}.")
-        return X[column]
-    if column is not None and not (
-        isinstance(column, dd.Series) and column.npartitions == X.npartitions
-    ):
-        raise TypeError(f"{name} must name a column of X, or be a Dask Series partitioned like X.")
-    return column
+def _with_columns(X: Any, **columns: Any) -> tuple[Any, list[str | None]]:
+    """One frame that holds `y` and the weights too, so that Dask keeps their rows together."""
+    names = []
+    for name, column in columns.items():
+        if isinstance(column, dd.Series):
+            X, column = X.assign(**{f"__{name}": column}), f"__{name}"
+        elif column is not None and not (isinstance(column, str) and column in X.columns):
+            raise ValueError(
+                f"{name} must be a Dask Series, or name one of the columns {list(X.columns)}. "
+                f"Got {column!r:.80}."
+            )
+        names.append(column)
+    if len(rest := [name for name in X.columns if name not in names]) != 3:
+        raise ValueError(f"X must have 3 columns (user, first item, second item), but has {rest}.")
+    return X, names
 
 
 def fit(
@@ -80,15 +85,10 @@ def fit(
             f"Got solver={settings.solver!r}."
         )
     check_flag("keep_seen", keep_seen)
-    columns = _column(X, y, "y"), _column(X, sample_weight, "sample_weight")
-    named = [name for name in (y, sample_weight) if isinstance(name, str)]
-    if len((X := X.drop(columns=named) if named else X).columns) != 3:
-        raise ValueError(
-            f"X must have 3 columns (user, first item, second item), but has {list(X.columns)}."
-        )
+    X, names = _with_columns(X, y=y, sample_weight=sample_weight)
 
     client = get_client()
-    partitions = Partitions(client, X, *columns)
+    partitions = Partitions(client, X, names)
     require_rows(partitions.n_rows)
     require_evidence(partitions.n_useful)
     if settings.position_bias:

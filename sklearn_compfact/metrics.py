@@ -101,7 +101,7 @@ neg_log_loss_scorer = _Scorer("neg_log_loss_scorer", pairwise_log_loss, -1)
 
 
 def _user_item_columns(table: Any, name: str) -> list[Any]:
-    if isinstance(table, dict):
+    if isinstance(table, dict) or {"user", "item"} <= set(getattr(table, "columns", ())):
         columns = [table["user"], table["item"]]
     else:
         columns = [values for values, _ in split_columns(table, name=name, roles=("user", "item"))]

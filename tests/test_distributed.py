@@ -108,7 +108,8 @@ def test_what_is_refused_or_warned_of(frame):
     ):
         with pytest.raises(ValueError, match=message):
             fit(table, PairwiseMatrixFactorization(**params))
-    with pytest.raises(TypeError, match="Row 1000 of X, column 0 .*is an integer"):
+    as_given = dask.config.set({"dataframe.convert-string": False})
+    with as_given, pytest.raises(TypeError, match=r"Row 1000 of X, column 0 .*is an integer"):
         fit(frame.assign(user=[*frame.user[:1000], *range(8000)]).astype({"user": object}))
     with pytest.warns(UserWarning, match="sizes 30, 2"):
         fit(pd.concat([frame, frame[1:2].assign(first="x", second="y")]))

@@ -37,10 +37,12 @@ class Summary(NamedTuple):
     error: Exception | None = None
 
 
-def _read(X: Any, y: Any, weight: Any, first_row: int = 0) -> tuple[Table | None, Summary]:
+def _read(X: Any, names: list[Any], first_row: int = 0) -> tuple[Table | None, Summary]:
     """An error is returned, since raising it would fill the workers' logs with tracebacks."""
     if not len(X):
         return None, Summary(0)
+    y, weight = (None if name is None else X[name] for name in names)
+    X = X.drop(columns=[name for name in names if name is not None])
     with ThreadLimit(1):
         try:
             table = encode_rows(X, y, weight, first_row)
@@ -87,16 +89,15 @@ def _join(items: Vocabulary, *pieces: Table) -> Table:
 class Partitions:
     """The partitions of a table, checked and encoded where they lie."""
 
-    def __init__(self, client: Client, X: Any, y: Any, weight: Any) -> None:
+    def __init__(self, client: Client, X: Any, names: list[Any]) -> None:
         self._client = client
-        columns = [[None] * X.npartitions if c is None else c.to_delayed() for c in (X, y, weight)]
-        inputs = list(zip(*columns, strict=True))
-        reads = client.compute([dask.delayed(_read)(*parts) for parts in inputs])
+        inputs = X.to_delayed()
+        reads = client.compute([dask.delayed(_read)(part, names) for part in inputs])
         summaries = client.gather([client.submit(getitem, read, 1) for read in reads])
         self.n_rows, first_ids = 0, ()
-        for parts, summary in zip(inputs, summaries, strict=True):
+        for part, summary in zip(inputs, summaries, strict=True):
             if summary.error:  # Read it again, now that its rows' numbers are known.
-                again = dask.delayed(_read)(*parts, self.n_rows)[1]
+                again = dask.delayed(_read)(part, names, self.n_rows)[1]
                 raise client.compute(again).result().error
             first_ids = first_ids or summary.first_ids
             for k, ids in enumerate(zip(first_ids, summary.first_ids, strict=False)):

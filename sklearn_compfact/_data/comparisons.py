@@ -80,12 +80,13 @@ class Comparisons:
         offsets = np.repeat(self.layout.cell_start[:-1], np.diff(self.layout.row_start))
         return self.layout.pairs.reshape(-1, 2) + offsets[:, None]
 
-    def shown(self, sampled_losers: bool) -> np.ndarray:
-        """Whether each cell's user saw its item: if losers were sampled, whether it ever won."""
-        shown = np.full(self.n_cells, not sampled_losers)
+    def results(self, sampled_losers: bool) -> np.ndarray:
+        """Each cell's wins and losses, at most 255. Being a sampled loser is no loss."""
+        results = np.zeros((self.n_cells, 2), dtype=np.uint8)
+        self.run(grouping.count_results, grouping.count_results_in_parallel, results.reshape(-1))
         if sampled_losers:
-            shown[self.row_cells().ravel()[self.layout.mass > 0]] = True
-        return shown
+            results[:, 1] = 0
+        return results
 
     def with_mass(self, mass: np.ndarray) -> "Comparisons":
         """The same pairs with other weights, given with shape (n_rows, 2)."""

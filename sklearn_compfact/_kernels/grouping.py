@@ -196,6 +196,29 @@ def arrange_in_parallel(n_threads: int, queue: np.ndarray, layout: Layout, *args
 
 
 @kernel
+def count_results(queue: np.ndarray, layout: Layout, results: np.ndarray) -> None:
+    """Count each cell's wins and losses, rounded up and capped to a byte, in a flat array."""
+    pairs, mass = layout.pairs, layout.mass
+    for block in claimed(queue):
+        for user in range(layout.blocks[block, 0], layout.blocks[block, 1]):
+            start = 2 * layout.cell_start[user]
+            for t in range(2 * layout.row_start[user], 2 * layout.row_start[user + 1]):
+                count = np.int64(np.ceil(min(mass[np.uint64(t)], np.float32(255))))
+                won = np.uint64(start + 2 * np.int64(pairs[np.uint64(t)]))
+                lost = np.uint64(start + 2 * np.int64(pairs[np.uint64(t ^ 1)]) + 1)
+                results[won] = min(np.int64(results[won]) + count, 255)
+                results[lost] = min(np.int64(results[lost]) + count, 255)
+
+
+@driver
+def count_results_in_parallel(
+    n_threads: int, queue: np.ndarray, layout: Layout, *args: Any
+) -> None:
+    for _ in prange(n_threads):
+        count_results(queue, layout, *args)
+
+
+@kernel
 def close_gaps(values: np.ndarray, old_start: np.ndarray, new_start: np.ndarray) -> None:
     """Move each user's stretch of `values` down to its new start."""
     for user in range(len(new_start) - 1):

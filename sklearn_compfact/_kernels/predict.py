@@ -105,7 +105,7 @@ def _predict_batch(
         if not len(second):
             variance = total(doubt * item * item + square * from_items)
             if cell >= 0:
-                variance = free * free * quirks[cell, 2]
+                variance += (1 - free) * (free * free * quirks[cell, 2] - variance)
             out[0, start + t], out[1, start + t] = utility, np.sqrt(variance + free * s2)
             continue
         j, other_cell = _place(items, second[t]), found[1, t]
@@ -114,8 +114,10 @@ def _predict_batch(
         from_items += load(items, j + 1, lanes) * (other_free * other_free)
         variance = total(doubt * (item - other) * (item - other) + square * from_items)
         if cell >= 0 and other_cell >= 0:
-            # These come from the user's full covariance, of which the table has the diagonal.
-            variance = free**2 * quirks[cell, 2] + other_free**2 * quirks[other_cell, 2]
+            # The cells' own variances come from the user's full covariance, of which the table
+            # has only the diagonal. That matters as far as the cells have been observed.
+            own = free**2 * quirks[cell, 2] + other_free**2 * quirks[other_cell, 2]
+            variance += (1 - max(free, other_free)) * (own - variance)
         margin = position_bias + (utility - other_utility if i != j else 0.0)
         out[0, start + t] = margin / np.sqrt(1 + flattening * (variance + (free + other_free) * s2))
 

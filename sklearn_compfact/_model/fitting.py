@@ -81,7 +81,7 @@ def named_users(ids: Vocabulary, tastes: Tastes, data: Comparisons, settings: Se
     if not settings.personal:
         ones = np.ones((len(ids), 1), data.dtype)
         tastes = Tastes(ones, np.zeros_like(ones), np.zeros((3, 0), data.dtype))
-    cells = data.layout.cell_start, data.layout.cell_item, data.shown(settings.sampled_losers)
+    cells = data.layout.cell_start, data.layout.cell_item, data.results(settings.sampled_losers)
     return Users(ids, tastes, data.user_weight, *cells)
 
 

@@ -19,21 +19,21 @@ def _keys(user: np.ndarray, item: np.ndarray) -> np.ndarray:
 
 
 def _history(model: Model, table: Table) -> tuple[np.ndarray, ...]:
-    """The keys, states and `shown` of the cells held for the table's users, and their weights."""
+    """The keys, states and results of the cells held for the table's users, and their weights."""
     known = model.user_codes(Column(table.users.ids, None, Place("X")))
-    keys, states, shown, weight = [], [], [], np.zeros(len(known))
+    keys, states, results, weight = [], [], [], np.zeros(len(known))
     for cohort, rows, codes in model.by_cohort(known):
         rows, users = np.arange(len(known))[rows][codes >= 0], cohort.users.take(codes[codes >= 0])
         keys.append(_keys(rows[users.cell_user()], users.cell_item))
         cells = users.tastes.cells
         states.append(cells[:2] if users.has_cells else np.zeros((2, len(keys[-1])), cells.dtype))
-        shown.append(users.shown)
+        results.append(users.results)
         weight[rows] = users.weight
-    return np.concatenate(keys), np.concatenate(states, axis=1), np.concatenate(shown), weight
+    return np.concatenate(keys), np.concatenate(states, axis=1), np.concatenate(results), weight
 
 
-def fold_in(model: Model, table: Table, sampled_losers: bool) -> Model:
-    """Add the evidence in `table` to what `model` knows of its users."""
+def fold_in(model: Model, table: Table, sampled_losers: bool, history: str) -> Model:
+    """Learn the users in `table`. `history` is "keep", "replace" or "auto"."""
     population, n_users, n_known = model.population, len(table.users), len(model.items)
     data = group_by_user(table, population.item_mean.dtype, ordered=population.position_bias != 0)
 
@@ -42,17 +42,23 @@ def fold_in(model: Model, table: Table, sampled_losers: bool) -> Model:
     item_codes[item_codes < 0] = n_known + np.arange((item_codes < 0).sum())
     cell_user = np.repeat(np.arange(n_users), np.diff(data.layout.cell_start))
     new_keys = _keys(cell_user, item_codes[data.layout.cell_item])
-    old_keys, old_state, old_shown, weight = _history(model, table)
+    old_keys, old_state, old_results, weight = _history(model, table)
 
-    # Rows that cover a user's whole history restate it, and must not count twice.
-    adds = data.user_weight < weight * (1 - 1e-4)
-    adds[old_keys[old_shown & ~np.isin(old_keys, new_keys)] >> _SHIFT] = True
+    new_results = data.results(sampled_losers)
+    adds = np.full(n_users, history == "keep")
+    if history == "auto":
+        # Rows that contain each of a user's earlier wins and losses restate them.
+        _, old, new = np.intersect1d(old_keys, new_keys, assume_unique=True, return_indices=True)
+        missing = old_results.astype(np.int64)
+        missing[old] -= new_results[new]
+        adds = (data.user_weight < weight * (1 - 1e-4)) & (not sampled_losers)
+        adds[old_keys[(missing > 0).any(axis=1)] >> _SHIFT] = True
     still = adds[old_keys >> _SHIFT]
     keys = np.union1d(old_keys[still], new_keys)
     old, new = np.searchsorted(keys, old_keys[still]), np.searchsorted(keys, new_keys)
-    past, shown = np.zeros((2, len(keys)), data.dtype), np.zeros(len(keys), dtype=bool)
-    past[:, old], shown[old] = old_state[:, still], old_shown[still]
-    shown[new] |= data.shown(sampled_losers)
+    past, results = np.zeros((2, len(keys)), data.dtype), np.zeros((len(keys), 2), np.int64)
+    past[:, old], results[old] = old_state[:, still], old_results[still]
+    results[new] += new_results
 
     user, item = keys >> _SHIFT, keys & ((1 << _SHIFT) - 1)
     cell_start = starts_of(np.bincount(user, minlength=n_users))
@@ -75,6 +81,6 @@ def fold_in(model: Model, table: Table, sampled_losers: bool) -> Model:
             weight=data.user_weight + weight * adds,
             cell_start=starts_of(np.bincount(user[kept], minlength=n_users)),
             cell_item=item[kept].astype(np.uint32),
-            shown=shown[kept],
+            results=results[kept].clip(max=255).astype(np.uint8),
         )
     )

@@ -78,9 +78,9 @@ class Cohort:
     def seen(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The cells that users saw: where each user's begin, their items, and no quirks."""
         users, none = self.users, np.zeros((0, 3), self.users.tastes.mean.dtype)
-        if users.shown.all():
+        if (shown := users.shown()).all():
             return users.cell_start, users.cell_item, none
-        cells = np.flatnonzero(users.shown)
+        cells = np.flatnonzero(shown)
         return np.searchsorted(cells, users.cell_start), users.cell_item[cells], none
 
     @cached_property
@@ -88,7 +88,7 @@ class Cohort:
         """The cells whose quirks count, likewise, with each one's target, free share and spread."""
         users, variance = self.users, self.population.quirk_variance
         cells = np.flatnonzero(users.tastes.cells[1] * variance > LEAST_QUIRK_SHARE)
-        cells = cells[users.shown[cells]]
+        cells = cells[users.shown()[cells]]
         quirks = np.ascontiguousarray(users.tastes.cells.take(cells, axis=1).T)
         quirks[:, 1] = 1 / (1 + variance * quirks[:, 1])
         return np.searchsorted(cells, users.cell_start), users.cell_item[cells], quirks

@@ -32,7 +32,7 @@ class Users:
     weight: np.ndarray  # the total weight of each user's comparisons
     cell_start: np.ndarray
     cell_item: np.ndarray
-    shown: np.ndarray  # for each cell, False if its item was only ever a sampled loser
+    results: np.ndarray  # (n_cells, 2): wins and losses; both 0 if the user never saw the item
 
     @classmethod
     def merged(cls, parts: Sequence["Users"]) -> "Users":
@@ -51,7 +51,7 @@ class Users:
         tastes = Tastes(joined("tastes.mean"), joined("tastes.variance"), joined("tastes.cells", 1))
         starts = starts_of(np.concatenate([np.diff(part.cell_start) for part in parts]))
         whole = cls(
-            vocabulary, tastes, joined("weight"), starts, joined("cell_item"), joined("shown")
+            vocabulary, tastes, joined("weight"), starts, joined("cell_item"), joined("results")
         )
         return whole if np.array_equal(picks, np.arange(offset)) else whole.take(picks, vocabulary)
 
@@ -62,6 +62,10 @@ class Users:
     def has_cells(self) -> bool:
         return self.tastes.cells.shape[1] > 0
 
+    def shown(self) -> np.ndarray:
+        """Whether each cell's user saw its item, which a sampled loser's has not."""
+        return self.results.view(np.uint16)[:, 0] > 0
+
     def take(self, picks: np.ndarray, vocabulary: Vocabulary | None = None) -> "Users":
         """The users at these codes, which must ascend unless they are given new ids."""
         cell_start, cells = stretches(self.cell_start, picks)
@@ -69,13 +73,13 @@ class Users:
         tastes = Tastes(self.tastes.mean[picks], self.tastes.variance[picks], state)
         if vocabulary is None:
             vocabulary = Vocabulary(self.vocabulary.ids[picks])
-        kept = cell_start, self.cell_item[cells], self.shown[cells]
+        kept = cell_start, self.cell_item[cells], self.results[cells]
         return Users(vocabulary, tastes, self.weight[picks], *kept)
 
     def without_cells(self) -> "Users":
         """The same users with nothing kept of the items that they saw."""
         tastes = replace(self.tastes, cells=np.zeros((3, 0), self.tastes.mean.dtype))
-        none = np.zeros_like(self.cell_start), np.zeros(0, np.uint32), np.zeros(0, bool)
+        none = np.zeros_like(self.cell_start), np.zeros(0, np.uint32), np.zeros((0, 2), np.uint8)
         return Users(self.vocabulary, tastes, np.zeros_like(self.weight), *none)
 
     def cell_user(self) -> np.ndarray:

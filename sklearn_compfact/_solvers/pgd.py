@@ -96,6 +96,8 @@ def solve(
         with np.errstate(over="ignore", invalid="ignore"):
             steps[:n_factors] = rate or 1 / (stiffness * sigma + alpha / data.weight + 1e-12)
             trial = point - shrink * steps * slope
+            if rate and not np.isfinite(dot(trial, trial)):
+                raise _divergence(rate, len(losses) + 1)
             if settings.project:
                 project(objective, trial, radius)
             outcome = evaluate(trial)

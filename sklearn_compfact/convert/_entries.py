@@ -108,6 +108,7 @@ def to_pairs(
     if not check_flag("ties", ties):
         after = np.searchsorted(level, level, side="right")
     partners = starts[group + 1] - after
+    partners[np.isinf(entries.value[order])] = 0  # Unranked items do not tie with each other.
     room = n_pairs = np.add.reduceat(partners, starts[:-1])
     if max_pairs is not None:
         room = np.minimum(n_pairs, min(check_count("max_pairs", max_pairs, 1), MAX_ROWS + 1))

@@ -9,7 +9,7 @@ from .._data.table import split_columns
 from .._parameters import check_choice
 from ._entries import Entries, flatten, long_entries, row_entries, row_lists, to_pairs
 from ._result import Pairs
-from ._source import Source
+from ._source import Source, plain
 
 
 def from_ratings(
@@ -120,7 +120,11 @@ def from_rankings(
     if sum(name is not None for name in (ranking, items, order)) > 1:
         raise ValueError("Pass at most one of ranking, items and order.")
     wide = items is not None or order is not None
-    if isinstance(data, Mapping) and not wide and not {user, item, rank} & set(data):
+    if (
+        isinstance(data, Mapping)
+        and not wide
+        and not {*map(plain, (user, item, rank))} & {*map(plain, data)}
+    ):
         data = list(data.items())
     if isinstance(data, list | tuple):
         (users, _), (lists, _) = split_columns(data, name="data", roles=("user", "ranking"))
