@@ -64,7 +64,7 @@ def fit(
     y, sample_weight : column name or Dask Series, default=None
         As in ``estimator.fit``.
     keep_seen : bool, default=True
-        Whether to collect each user's seen items and quirks, 17 bytes each in float32. Without
+        Whether to collect each user's seen items and quirks, 18 bytes each in float32. Without
         them, ``recommend`` cannot leave out seen items, predictions use the factors alone, and
         ``fold_in`` starts a known user afresh.
 

@@ -5,6 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from reference import draw_votes, log_loss, planted_utilities
 
 from sklearn_compfact import PairwiseMatrixFactorization
+from sklearn_compfact.inspection import taste_deviation
 
 
 def fit(X, **params):
@@ -121,6 +122,22 @@ def test_folding_in_adds_to_a_history_and_counts_a_resent_one_once(model, plante
         model.fold_in(X[part], y[part])
     assert np.abs(beliefs(1000) - fitted).mean() < 0.03
     assert set(model.recommend(1000, 30)["item"]) == set(range(30)) - set(X[:, 1:].ravel())
+
+
+def test_folding_in_new_outcomes_on_the_same_items_adds_to_the_history(model):
+    def weight():
+        board = taste_deviation(model)
+        return board["n_comparisons"][board["user"] == 900].item()
+
+    model.fold_in([(900, 1, 2)] * 3).fold_in([(900, 2, 1)] * 4)
+    assert weight() == 7
+    model.fold_in([(900, 1, 2)] * 3 + [(900, 2, 1)] * 5)
+    assert weight() == 8
+    model.fold_in([(900, 1, 2)] * 3 + [(900, 2, 1)] * 5, history="keep")
+    assert weight() == 16
+    model.fold_in([(900, 5, 6)], history="replace")
+    assert weight() == 1
+    assert len(model.recommend(900, 30)["item"]) == 28
 
 
 def test_many_fold_ins_equal_one(model, planted):

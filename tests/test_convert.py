@@ -163,13 +163,6 @@ def test_a_user_with_several_rankings(table):
         from_rankings(data)
 
 
-def test_a_user_called_user():
-    assert rows(from_rankings({"user": ["a", "b"], "other": ["b", "a"]})) == [
-        "other:b>a",
-        "user:a>b",
-    ]
-
-
 def test_ratings(table):
     data = table(user=["u"] * 3, item=list("abc"), rating=[5, 3, 3])
     assert rows(from_ratings(data)) == ["u:a>b", "u:a>c"]

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from sklearn.utils.multiclass import check_classification_targets, type_of_target
-from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sklearn_compfact import PairwiseMatrixFactorization, PairwiseMatrixFactorizationCV
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = pytest.mark.filterwarnings("ignore:The items fall", "ignore:.*not seen in training")
 
 NOT_TRIPLETS = """
     all_zero_sample_weights_error classifier_data_not_an_array classifier_not_supporting_multiclass
@@ -22,6 +22,7 @@ NOT_TRIPLETS = """
     sample_weights_not_overwritten sample_weights_pandas_series sample_weights_shape
 """
 EXPECTED = {f"check_{name}": "its X is not a table of comparisons" for name in NOT_TRIPLETS.split()}
+EXPECTED["check_supervised_y_2d"] = "a column vector y is read without a warning"
 EXPECTED["check_classifiers_one_label"] = "y of all ones is winner-first data, not a single class"
 
 
@@ -53,9 +54,8 @@ class AnyMatrix(PairwiseMatrixFactorization):
         if type_of_target(y) != "binary":
             raise ValueError("Only binary classification is supported.")
         classes, outcomes = np.unique(y, return_inverse=True)
-        if len(classes) < 2 or (
-            np.shape(sample_weight) == y.shape and len(set(y[column_or_1d(sample_weight) > 0])) == 1
-        ):
+        weight = np.asarray(1 if sample_weight is None else sample_weight)
+        if len(classes) < 2 or (weight.shape == y.shape and len(set(y[weight > 0])) == 1):
             raise ValueError("There is only one class.")
         super().fit(self._duels(X), outcomes, sample_weight)
         self.classes_, self.n_features_in_ = classes, X.shape[1]

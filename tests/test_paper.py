@@ -111,6 +111,8 @@ def test_descent_converges_linearly(start, project, link):
     init = (
         start if isinstance(start, str) else [p + start * rng.normal(size=p.shape) for p in truth]
     )
+    if not project:  # Only P_H removes a shift of all items, which no comparison can see.
+        init[1] -= init[1].mean(axis=0)
     errors = Errors(truth)
     model = PairwiseMatrixFactorization(
         3, solver="pgd", link=link, init=init, project=project, **PAPER

@@ -61,6 +61,17 @@ def test_never_worse_than_one_global_ranking(n_users, n_items, rank, size, share
     assert log_loss(fit(train), test) < log_loss(fit(train, n_components=0), test) + 0.005
 
 
+@pytest.mark.filterwarnings("ignore:The items fall")
+def test_tiny_and_one_sided_tables_converge():
+    rng = np.random.default_rng(0)
+    for seed in range(150):
+        sizes = rng.choice([1, 3, 10, 40]), rng.choice([2, 5, 30]), 2, rng.choice([3, 30, 1000])
+        X, y = make_comparisons(*sizes, scale=rng.choice([0, 1, 50]), random_state=seed)
+        model = PairwiseMatrixFactorization(random_state=0).fit(X, y, rng.choice([1, 3, 100]))
+        assert model.n_iter_ < 500
+        assert np.isfinite(model.predict_proba(X)).all()
+
+
 def test_pairs_from_rankings_are_not_counted_as_independent():
     rng = np.random.default_rng(0)
     clean = planted_utilities(400, 60, 2, rng, shared=0.5)

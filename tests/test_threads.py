@@ -60,7 +60,7 @@ def test_more_threads_python_threads_and_fork(python, layer):
 import multiprocessing, numba
 from concurrent.futures import ThreadPoolExecutor
 digests = [digest(n) for n in (1, 3, 5)]
-numba.threading_layer()  # Raises unless a parallel driver really ran.
+numba.threading_layer()  # Raises unless a prange really ran.
 digests += ThreadPoolExecutor(3).map(digest, [None] * 3)
 with multiprocessing.get_context("fork").Pool(2) as pool:
     digests += pool.map(digest, [2, 2])
@@ -68,6 +68,12 @@ print(len(digests), len(set(digests)))
 """
     env = os.environ | {"NUMBA_THREADING_LAYER": layer, "NUMBA_NUM_THREADS": "5"}
     assert python(PRELUDE + script, env=env) == "8 1\n"
+
+
+def test_a_fresh_compilation_and_the_cache_give_identical_results(python, tmp_path):
+    env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    fresh, cached = (python(PRELUDE + f"print(digest({n}))", env=env) for n in (1, 2))
+    assert fresh == cached
 
 
 def test_small_work_starts_no_threads_and_imports_no_extras(python):

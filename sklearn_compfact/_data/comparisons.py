@@ -83,7 +83,7 @@ class Comparisons:
     def results(self, sampled_losers: bool) -> np.ndarray:
         """Each cell's wins and losses, at most 255. Being a sampled loser is no loss."""
         results = np.zeros((self.n_cells, 2), dtype=np.uint8)
-        self.run(grouping.count_results, grouping.count_results_in_parallel, results.reshape(-1))
+        self.run(grouping.count_results, results.reshape(-1))
         if sampled_losers:
             results[:, 1] = 0
         return results
@@ -92,16 +92,16 @@ class Comparisons:
         """The same pairs with other weights, given with shape (n_rows, 2)."""
         return replace(self, layout=self.layout._replace(mass=mass.astype(self.dtype).ravel()))
 
-    def run(self, serial: Kernel, parallel: Kernel, *args: Any) -> None:
+    def run(self, kernel: Kernel, *args: Any) -> None:
         """Run a kernel whose tasks are the blocks of users."""
-        run(serial, parallel, self.n_blocks, self.n_rows, self.layout, *args)
+        run(kernel, self.n_blocks, self.n_rows, self.layout, *args)
 
 
 def _sorted_by_user(table: Table, dtype: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     n_rows, n_users = len(table), len(table.users)
     n_parts = min(max(n_rows // (16 * n_users), 2), 16)
     counts = np.zeros((n_parts, n_users), dtype=np.uint32)
-    run(grouping.count_users, grouping.count_users_in_parallel, n_parts, n_rows, table.user, counts)
+    run(grouping.count_users, n_parts, n_rows, table.user, counts)
     row_start = starts_of(counts.sum(axis=0, dtype=np.int64))
     cursors = np.cumsum(counts, axis=0, dtype=np.uint32) - counts + row_start[:-1].astype(np.uint32)
     pairs, mass = np.empty(2 * n_rows, dtype=np.uint32), np.empty(2 * n_rows, dtype=dtype)
@@ -110,7 +110,7 @@ def _sorted_by_user(table: Table, dtype: Any) -> tuple[np.ndarray, np.ndarray, n
         for column in (table.outcome, table.weight)
     )
     args = table.user, table.first, table.second, *numbers, cursors, pairs, mass
-    run(grouping.scatter, grouping.scatter_in_parallel, n_parts, n_rows, *args)
+    run(grouping.scatter, n_parts, n_rows, *args)
     return row_start, pairs, mass
 
 
@@ -133,9 +133,7 @@ def group_by_user(table: Table, dtype: Any, ordered: bool = False) -> Comparison
     loose = Layout(row_start, room, pairs, mass, cell_item, blocks, int(n_rows.max()))
     sizes = np.empty((2, len(n_rows)), dtype=np.int64)
     has_mass = table.outcome is not None or table.weight is not None
-    Comparisons(loose, n_items).run(
-        grouping.arrange, grouping.arrange_in_parallel, n_items, has_mass, ordered, sizes
-    )
+    Comparisons(loose, n_items).run(grouping.arrange, n_items, has_mass, ordered, sizes)
     merged_start, cell_start = starts_of(sizes[0]), starts_of(sizes[1])
     layout = Layout(
         merged_start,

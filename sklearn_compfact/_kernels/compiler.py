@@ -3,7 +3,6 @@
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -32,18 +31,13 @@ def kernel(function: Kernel, parallel: bool = False) -> Kernel:
     return compiled
 
 
-driver = partial(kernel, parallel=True)
-
-
 def step(function: Kernel) -> Kernel:
     """Compile a part of a kernel, which Python never calls.
 
     Steps cannot allocate. In return they skip reference counting, whose atomic operations on
     shared arrays would make threads wait for each other.
+
+    They are always inlined. That lets the loops around them vectorise, and it leaves one binary:
+    a step that was called would be another, differently rounded copy after a load from the cache.
     """
-    return njit(no_cpython_wrapper=True, _nrt=False, **_OPTIONS)(function)
-
-
-def formula(function: Kernel) -> Kernel:
-    """Compile a step that is always inlined, so that the loop around it can be vectorised."""
     return njit(no_cpython_wrapper=True, _nrt=False, forceinline=True, **_OPTIONS)(function)

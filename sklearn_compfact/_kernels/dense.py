@@ -7,9 +7,8 @@ cores that the next kernel needs.
 from typing import Any
 
 import numpy as np
-from numba import prange
 
-from .compiler import driver, formula, kernel, step
+from .compiler import kernel, step
 from .elementary import logarithm
 from .rows import (
     Lanes,
@@ -26,7 +25,7 @@ from .rows import (
 from .threads import ROWS_PER_TASK, claimed, run
 
 
-@formula
+@step
 def combine(weights: np.ndarray, rows: np.ndarray, n_rows: int, lanes: Lanes) -> Any:
     """``weights[:n_rows] @ rows[:n_rows]``."""
     result = zeros(rows, lanes)
@@ -44,7 +43,7 @@ def scratch_rows(n_rows: int, like: np.ndarray) -> np.ndarray:
     return raw[start : start + size].reshape(n_rows, like.shape[1])
 
 
-@formula
+@step
 def multiply(
     left: np.ndarray,
     transposed: bool,
@@ -140,12 +139,6 @@ def _drain(queue: np.ndarray, parts: np.ndarray, out: np.ndarray) -> None:
                 values[t] = 0
 
 
-@driver
-def _drain_in_parallel(n_threads: int, *args: Any) -> None:
-    for _ in prange(n_threads):
-        _drain(*args)
-
-
 def drain(parts: np.ndarray, n_rows: int) -> np.ndarray:
     """Add up the blocks' accumulators in order, and zero them for the next pass.
 
@@ -153,5 +146,5 @@ def drain(parts: np.ndarray, n_rows: int) -> np.ndarray:
     """
     out = aligned_zeros(parts.shape[1:], parts.dtype)
     flat = parts.reshape(len(parts), -1), out.reshape(-1)
-    run(_drain, _drain_in_parallel, -(-out.size // ROWS_PER_TASK), n_rows, *flat)
+    run(_drain, -(-out.size // ROWS_PER_TASK), n_rows, *flat)
     return out

@@ -12,7 +12,7 @@ from numba.extending import intrinsic
 from numpy.polynomial import chebyshev
 from scipy import special
 
-from .compiler import formula
+from .compiler import step
 
 
 def _polynomial(single: Any, double: Any) -> Any:
@@ -37,7 +37,7 @@ def _polynomial(single: Any, double: Any) -> Any:
 def _erfcx_series(degree: int) -> np.ndarray:
     """``(x + 3) erfcx(x)`` is smooth in ``t = (x - 3) / (x + 3)`` on all of ``x >= 0``."""
 
-    def smooth(t: np.ndarray) -> np.ndarray:
+    def smooth(t: Any) -> Any:
         return 6 / (1 - t) * special.erfcx(3 * (1 + t) / (1 - t))
 
     return chebyshev.cheb2poly(chebyshev.chebinterpolate(smooth, degree))
@@ -77,7 +77,7 @@ def _binary_exponent(typing: Any, x: Any) -> Any:
     return x(x), emit
 
 
-@formula
+@step
 def exp_minus(x: Any) -> Any:
     """``exp(-x)`` for ``x >= 0``. It stops falling at 2**-60, clear of slow subnormal numbers."""
     real = type(x)
@@ -87,14 +87,14 @@ def exp_minus(x: Any) -> Any:
     return _exp2(exponent - whole) * _power_of_two(whole)
 
 
-@formula
+@step
 def log_one_plus(x: Any) -> Any:
     """``log(1 + x)`` for ``-1/2 <= x <= 1``."""
     ratio = x / (type(x)(2) + x)
     return ratio * _atanh(ratio * ratio)
 
 
-@formula
+@step
 def logarithm(x: Any) -> Any:
     """``log(x)`` for a positive, normal ``x``."""
     real = type(x)
@@ -102,7 +102,7 @@ def logarithm(x: Any) -> Any:
     return exponent * real(_LN2) + log_one_plus(x * _power_of_two(-exponent) - real(1))
 
 
-@formula
+@step
 def erfcx(x: Any) -> Any:
     """``exp(x**2) erfc(x)`` for ``x >= 0``."""
     real = type(x)

@@ -3,9 +3,8 @@
 from typing import Any
 
 import numpy as np
-from numba import prange
 
-from .compiler import driver, kernel, step
+from .compiler import kernel, step
 from .grouping import Layout
 from .links import BATCH, compare
 from .rows import Lanes, add_to, load, prefetch, store, total, zeros
@@ -79,12 +78,6 @@ def gradient(
             _user_gradient(user, layout, link, bias, (users, items), out, scratch, lanes)
 
 
-@driver
-def gradient_in_parallel(n_threads: int, queue: np.ndarray, layout: Layout, *args: Any) -> None:
-    for _ in prange(n_threads):
-        gradient(queue, layout, *args)
-
-
 @kernel
 def clip_rows(queue: np.ndarray, factors: np.ndarray, rank: int, radius: float) -> None:
     """P_C: shorten each row whose first `rank` entries are longer than `radius`."""
@@ -96,12 +89,6 @@ def clip_rows(queue: np.ndarray, factors: np.ndarray, rank: int, radius: float) 
             if square > radius * radius:
                 for k in range(rank):
                     factors[row, k] *= radius / np.sqrt(square)
-
-
-@driver
-def clip_rows_in_parallel(n_threads: int, *args: Any) -> None:
-    for _ in prange(n_threads):
-        clip_rows(*args)
 
 
 @kernel

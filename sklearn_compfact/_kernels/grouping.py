@@ -7,10 +7,9 @@ the rank once for each cell, and only constant work for each comparison.
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import prange
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from .compiler import driver, kernel, step
+from .compiler import kernel, step
 from .threads import claimed
 
 
@@ -33,12 +32,6 @@ def count_users(queue: np.ndarray, user: np.ndarray, counts: np.ndarray) -> None
         mine = counts[part]
         for row in range(part * len(user) // len(counts), (part + 1) * len(user) // len(counts)):
             mine[user[row]] += 1
-
-
-@driver
-def count_users_in_parallel(n_threads: int, *args: Any) -> None:
-    for _ in prange(n_threads):
-        count_users(*args)
 
 
 @kernel
@@ -64,12 +57,6 @@ def scatter(
                 won = outcome[row] if len(outcome) else 1.0
                 times = weight[row] if len(weight) else 1.0
                 mass[place], mass[place + 1] = times * won, times * (1 - won)
-
-
-@driver
-def scatter_in_parallel(n_threads: int, *args: Any) -> None:
-    for _ in prange(n_threads):
-        scatter(*args)
 
 
 @step
@@ -189,12 +176,6 @@ def arrange(
             sizes[0, user], sizes[1, user] = _arrange_user(user, layout, has_mass, ordered, scratch)
 
 
-@driver
-def arrange_in_parallel(n_threads: int, queue: np.ndarray, layout: Layout, *args: Any) -> None:
-    for _ in prange(n_threads):
-        arrange(queue, layout, *args)
-
-
 @kernel
 def count_results(queue: np.ndarray, layout: Layout, results: np.ndarray) -> None:
     """Count each cell's wins and losses, rounded up and capped to a byte, in a flat array."""
@@ -208,14 +189,6 @@ def count_results(queue: np.ndarray, layout: Layout, results: np.ndarray) -> Non
                 lost = np.uint64(start + 2 * np.int64(pairs[np.uint64(t ^ 1)]) + 1)
                 results[won] = min(np.int64(results[won]) + count, 255)
                 results[lost] = min(np.int64(results[lost]) + count, 255)
-
-
-@driver
-def count_results_in_parallel(
-    n_threads: int, queue: np.ndarray, layout: Layout, *args: Any
-) -> None:
-    for _ in prange(n_threads):
-        count_results(queue, layout, *args)
 
 
 @kernel

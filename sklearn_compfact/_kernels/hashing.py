@@ -4,13 +4,12 @@ Keys that lie close together index a plain array. Others go into an open-address
 with a power-of-two number of ``(key, code)`` rows. In both, a code of -1 marks a free place.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numba import prange
 from numpy.lib.stride_tricks import as_strided
 
-from .compiler import driver, formula, kernel
+from .compiler import kernel, step
 from .threads import ROWS_PER_TASK, claimed, run_rows
 
 _NO_HASHES = np.empty((0, 2), dtype=np.int64)
@@ -24,7 +23,7 @@ class Lookup(NamedTuple):
     hashed: np.ndarray
 
 
-@formula
+@step
 def _slot(table: np.ndarray, key: int) -> np.uint64:
     mask = np.uint64(len(table) - 1)
     mixed = np.uint64(key)
@@ -62,12 +61,6 @@ def _find(
                 codes[np.uint64(row)] = direct[place] if place < np.uint64(len(direct)) else -1
 
 
-@driver
-def _find_in_parallel(n_threads: int, *args: Any) -> None:
-    for _ in prange(n_threads):
-        _find(*args)
-
-
 def build_table(distinct: np.ndarray) -> Lookup:
     """Map each key to its position."""
     lowest, highest = (int(distinct.min()), int(distinct.max())) if len(distinct) else (0, -1)
@@ -91,7 +84,7 @@ def find(table: Lookup, keys: np.ndarray) -> np.ndarray:
         keys, (max((len(keys) - 1) * stride + 1, 0),), (keys.itemsize,), writeable=False
     )
     codes = np.empty(len(keys), dtype=np.int32)
-    run_rows(_find, _find_in_parallel, len(keys), *table, flat, stride, codes)
+    run_rows(_find, len(keys), *table, flat, stride, codes)
     return codes
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from .compiler import formula, step
+from .compiler import step
 from .elementary import erfcx, exp_minus, log_one_plus, logarithm
 
 LOGISTIC, PROBIT = 0, 1
@@ -41,7 +41,7 @@ def fisher_information(link: int, margin: Any) -> Any:
     return odds / (1 + odds) ** 2
 
 
-@formula
+@step
 def _logistic(margin: Any, ahead: Any, behind: Any) -> tuple[Any, Any, Any]:
     odds = exp_minus(margin)
     upset = odds / (type(margin)(1) + odds)
@@ -50,7 +50,7 @@ def _logistic(margin: Any, ahead: Any, behind: Any) -> tuple[Any, Any, Any]:
     return loss, behind - weight * upset, weight * (upset - upset * upset)
 
 
-@formula
+@step
 def _gaussian_noise(margin: Any, variance: Any, weight: Any) -> tuple[Any, Any, Any]:
     """Weighted ``t phi(z)``, ``Phi(-z)`` and ``phi(z) / t``, for ``t^2 = variance, z = d / t``."""
     real = type(margin)
@@ -61,7 +61,7 @@ def _gaussian_noise(margin: Any, variance: Any, weight: Any) -> tuple[Any, Any, 
     return density * variance, real(0.5) * bell * erfcx(z), density
 
 
-@formula
+@step
 def _blurred_logistic(margin: Any, variance: Any, ahead: Any, behind: Any) -> tuple[Any, Any, Any]:
     """The sigmoid is within 0.0015 of a mix of two normal curves, whose means have closed forms.
 
@@ -75,7 +75,7 @@ def _blurred_logistic(margin: Any, variance: Any, ahead: Any, behind: Any) -> tu
     return narrow[0] + wide[0] + slope * margin, slope, narrow[2] + wide[2]
 
 
-@formula
+@step
 def _probit(margin: Any, ahead: Any, behind: Any) -> tuple[Any, Any, Any]:
     real = type(margin)
     half_square = real(0.5) * margin * margin
@@ -90,7 +90,7 @@ def _probit(margin: Any, ahead: Any, behind: Any) -> tuple[Any, Any, Any]:
     return loss, behind * pull - ahead * push, ahead * push * (push + margin) + behind * bend
 
 
-@formula
+@step
 def _blurred_probit(margin: Any, variance: Any, ahead: Any, behind: Any) -> tuple[Any, Any, Any]:
     """The quasi-likelihood whose slope is ``Phi(d) - y``: unlike the log, it has a closed mean.
 
@@ -105,7 +105,7 @@ def _blurred_probit(margin: Any, variance: Any, ahead: Any, behind: Any) -> tupl
     return spread + slope * margin, slope, curvature
 
 
-@formula
+@step
 def _evaluate(link: int, batch: np.ndarray, mass: np.ndarray, size: int) -> tuple[Any, ...]:
     """Overwrite margins with slopes and variances with curvatures, and sum the rest."""
     real = batch.dtype.type

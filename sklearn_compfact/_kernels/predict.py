@@ -7,9 +7,8 @@ for an unseen user or item, which has the code -1.
 from typing import Any
 
 import numpy as np
-from numba import prange
 
-from .compiler import driver, formula, kernel, step
+from .compiler import kernel, step
 from .rows import Lanes, load, prefetch, total
 from .threads import ROWS_PER_TASK, claimed
 
@@ -59,7 +58,7 @@ def match_cells(
     return cells
 
 
-@formula
+@step
 def with_quirk(fit: Any, quirks: np.ndarray, cell: int) -> tuple[Any, Any]:
     """A utility, and the share of its prior variance that its cell's comparisons leave.
 
@@ -71,7 +70,7 @@ def with_quirk(fit: Any, quirks: np.ndarray, cell: int) -> tuple[Any, Any]:
     return fit + (1 - free) * (quirks[cell, 0] - fit), free
 
 
-@formula
+@step
 def _place(table: np.ndarray, code: int) -> int:
     return 2 * (code if code >= 0 else len(table) - 1)
 
@@ -148,9 +147,3 @@ def predict(
     for task in claimed(queue):
         for row in range(task * ROWS_PER_TASK, min((task + 1) * ROWS_PER_TASK, len(user)), _BATCH):
             _predict_batch(tables, seen, constants, codes, row, found, out, lanes)
-
-
-@driver
-def predict_in_parallel(n_threads: int, *args: Any) -> None:
-    for _ in prange(n_threads):
-        predict(*args)

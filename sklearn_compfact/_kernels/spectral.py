@@ -1,11 +1,8 @@
 """Products with the users-by-items matrix of wins less losses, for the spectral start."""
 
-from typing import Any
-
 import numpy as np
-from numba import prange
 
-from .compiler import driver, kernel
+from .compiler import kernel
 from .grouping import Layout
 from .rows import Lanes, add_to, load, prefetch, store, zeros
 from .threads import claimed
@@ -31,12 +28,6 @@ def tally(queue: np.ndarray, layout: Layout, cells: np.ndarray, items: np.ndarra
                 mine[cell_item[c], 0] += net[c]
                 mine[cell_item[c], 1] += weight[c]
                 mine[cell_item[c], 2] += weight[c] / (weight[c] + np.float32(SHRINKAGE))
-
-
-@driver
-def tally_in_parallel(n_threads: int, queue: np.ndarray, layout: Layout, *args: Any) -> None:
-    for _ in prange(n_threads):
-        tally(queue, layout, *args)
 
 
 @kernel
@@ -77,9 +68,3 @@ def power_step(
                 item = cell_item[start + c]
                 others = taste - load(basis, item, lanes) * values[c]
                 add_to(mine, item, others * (values[c] / norm))
-
-
-@driver
-def power_step_in_parallel(n_threads: int, queue: np.ndarray, layout: Layout, *args: Any) -> None:
-    for _ in prange(n_threads):
-        power_step(queue, layout, *args)

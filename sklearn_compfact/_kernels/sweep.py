@@ -12,9 +12,8 @@ would chase it.
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import prange
 
-from .compiler import driver, kernel, step
+from .compiler import kernel, step
 from .dense import combine, invert, multiply, scratch_rows
 from .elementary import logarithm
 from .grouping import Layout
@@ -316,11 +315,3 @@ def sweep(
         out = evidence[block], moments[block], sums[block]
         for user in range(layout.blocks[block, 0], layout.blocks[block, 1]):
             _sweep_user(user, layout, state, past, shared, out, scratch, lanes)
-
-
-@driver
-def sweep_in_parallel(
-    n_threads: int, queue: np.ndarray, layout: Layout, state: UserState, shared: Shared, *args: Any
-) -> None:
-    for _ in prange(n_threads):
-        sweep(queue, layout, state, shared, *args)

@@ -1,8 +1,9 @@
 """Spreading a kernel over threads.
 
 A job is cut into numbered tasks whose results do not depend on who runs them. Each kernel is
-written once, serially, as a loop that claims tasks from a shared queue until none is left. Its
-driver runs that same kernel in a ``prange``, once for each thread.
+written once, serially, as a loop that claims tasks from a shared queue until none is left. A
+``prange`` calls it once for each thread, through its address: a copy compiled into the ``prange``
+would be optimised again, and could round differently.
 """
 
 import os
@@ -10,18 +11,20 @@ import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import joblib
 import numba
 import numpy as np
-from numba import types
+from numba import prange, types
+from numba._dispatcher import compute_fingerprint
+from numba.core import cgutils
 from numba.extending import intrinsic
 
-from .compiler import Kernel, step
+from .compiler import Kernel, kernel, step
 
-# Below this many rows, waking threads and compiling a driver cost more than they save.
+# Below this many rows, waking threads and compiling the prange cost more than they save.
 PARALLEL_ROWS = 100_000
 ROWS_PER_TASK = 8192
 
@@ -29,6 +32,7 @@ _limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
 # Numba's workqueue layer aborts the process when two Python threads enter it at once.
 _pool = threading.Lock()
 _cores = cache(joblib.cpu_count)
+_addresses: dict[tuple[Kernel, bytes], int] = {}
 
 
 def _close_inherited_pool() -> None:
@@ -55,24 +59,64 @@ class ThreadLimit:
         _limit.reset(self._token)
 
 
-def run(serial: Kernel, parallel: Kernel, n_tasks: int, n_rows: int, *args: Any) -> None:
+@intrinsic
+def _on_stack(typing: Any, args: Any) -> Any:
+    """A pointer to a tuple, which enters a ``prange`` whatever the tuple holds."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pointer = cgutils.alloca_once(builder, context.get_data_type(args))
+        context.pack_value(builder, args, values[0], pointer)
+        return pointer
+
+    return types.CPointer(args)(args), emit
+
+
+@intrinsic
+def _call(typing: Any, address: Any, pointer: Any) -> Any:
+    """Call the kernel at `address` with the arguments that `pointer` points to."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        form, convention = (types.none, tuple(pointer.dtype)), context.call_conv
+        function = builder.inttoptr(values[0], convention.get_function_type(*form).as_pointer())
+        args = context.unpack_value(builder, pointer.dtype, values[1])
+        convention.call_function(builder, function, *form, cgutils.unpack_tuple(builder, args))
+
+    return types.void(address, pointer), emit
+
+
+@partial(kernel, parallel=True)
+def _on_threads(n_threads: int, address: int, args: tuple[Any, ...]) -> None:
+    pointer = _on_stack(args)
+    for _ in prange(n_threads):
+        _call(address, pointer)
+
+
+def _address(task_loop: Any, args: tuple[Any, ...]) -> int:
+    key = task_loop, compute_fingerprint(args)  # Thirty times faster than finding the types.
+    if key not in _addresses:
+        compiled = task_loop.get_compile_result(types.none(*numba.typeof(args)))
+        _addresses[key] = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+    return _addresses[key]
+
+
+def run(task_loop: Kernel, n_tasks: int, n_rows: int, *args: Any) -> None:
     """Run `n_tasks` tasks, which together cost about as much as `n_rows` comparisons."""
     queue = np.array([0, n_tasks], dtype=np.int64)
-    n_threads = 1
+    args, n_threads = (queue, *args), 1
     if n_rows >= PARALLEL_ROWS:
         n_threads = min(n_tasks, _limit.get() or _cores(), numba.config.NUMBA_NUM_THREADS)
     if n_threads > 1 and _pool.acquire(blocking=False):
         try:
-            parallel(n_threads, queue, *args)
+            _on_threads(n_threads, _address(task_loop, args), args)
         finally:
             _pool.release()
-    else:
-        serial(queue, *args)
+    if queue[0] < n_tasks:  # Also if no thread could allocate its scratch, which then raises.
+        task_loop(*args)
 
 
-def run_rows(serial: Kernel, parallel: Kernel, n_rows: int, *args: Any) -> None:
+def run_rows(task_loop: Kernel, n_rows: int, *args: Any) -> None:
     """Run a kernel whose task ``t`` is the rows from ``t * ROWS_PER_TASK`` on."""
-    run(serial, parallel, -(-n_rows // ROWS_PER_TASK), n_rows, *args)
+    run(task_loop, -(-n_rows // ROWS_PER_TASK), n_rows, *args)
 
 
 @intrinsic

@@ -3,9 +3,8 @@
 from typing import Any
 
 import numpy as np
-from numba import prange
 
-from .compiler import driver, formula, kernel, step
+from .compiler import kernel, step
 from .dense import combine
 from .predict import with_quirk
 from .rows import Lanes, aligned_zeros, any_above, store
@@ -23,7 +22,7 @@ def chunked(items: np.ndarray) -> np.ndarray:
     return chunks
 
 
-@formula
+@step
 def _worse(score: float, item: int, other_score: float, other: int) -> bool:
     return (score < other_score) | ((score == other_score) & (item > other))
 
@@ -55,13 +54,13 @@ def count_at_most(ordered: np.ndarray, value: int) -> int:
     return low + (size > 0 and ordered[low] <= value)
 
 
-@formula
+@step
 def _holds(ordered: np.ndarray, value: int) -> bool:
     count = count_at_most(ordered, value)
     return count > 0 and ordered[count - 1] == value
 
 
-@formula
+@step
 def _permits(rules: tuple[Any, ...], q: int, item: int) -> bool:
     allowed, banned, numbers = rules
     if item >= len(allowed) or not allowed[item]:
@@ -69,7 +68,7 @@ def _permits(rules: tuple[Any, ...], q: int, item: int) -> bool:
     return not len(banned) or not _holds(banned, numbers[q] * len(allowed) + item)
 
 
-@formula
+@step
 def _span(cell_start: np.ndarray, query: int) -> tuple[int, int]:
     known = query >= 0 and len(cell_start) > 0
     return (cell_start[query], cell_start[query + 1]) if known else (0, 0)
@@ -138,9 +137,3 @@ def best(
     for task in claimed(queue):
         start = task * QUERIES_PER_TASK
         _search(start, min(start + QUERIES_PER_TASK, len(queries)), given, out, lanes)
-
-
-@driver
-def best_in_parallel(n_threads: int, *args: Any) -> None:
-    for _ in prange(n_threads):
-        best(*args)

@@ -26,7 +26,7 @@ def _best(
     scores, items = np.empty((len(queries), n)), np.empty((len(queries), n), dtype=np.int32)
     n_tasks = -(-len(queries) // top.QUERIES_PER_TASK) if n else 0
     args = table, queries, chunks, *args, scores, items, lanes_of(chunks)
-    run(top.best, top.best_in_parallel, n_tasks, len(queries) * len(chunks) // 8, *args)
+    run(top.best, n_tasks, len(queries) * len(chunks) // 8, *args)
     return items, scores
 
 
@@ -102,7 +102,7 @@ class Model:
             out = result if len(codes) == len(user) else np.empty((len(result), len(codes)))
             given = codes, first[rows], second[rows] if len(second) else second
             args = cohort.table, items, *cohort.quirks, *constants, *given, out, lanes_of(items)
-            run_rows(predict.predict, predict.predict_in_parallel, len(codes), *args)
+            run_rows(predict.predict, len(codes), *args)
             if out is not result:
                 result[:, rows] = out
         return result

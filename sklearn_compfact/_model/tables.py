@@ -90,5 +90,7 @@ class Cohort:
         cells = np.flatnonzero(users.tastes.cells[1] * variance > LEAST_QUIRK_SHARE)
         cells = cells[users.shown()[cells]]
         quirks = np.ascontiguousarray(users.tastes.cells.take(cells, axis=1).T)
-        quirks[:, 1] = 1 / (1 + variance * quirks[:, 1])
+        odds = variance * quirks[:, 1]
+        # Quirks fade in above the cut, so that predictions do not jump there.
+        quirks[:, 1] = 1 / (1 + np.minimum(odds, 2 * (odds - LEAST_QUIRK_SHARE)))
         return np.searchsorted(cells, users.cell_start), users.cell_item[cells], quirks

@@ -68,7 +68,6 @@ class Objective:
         sums = aligned_zeros((data.n_blocks, 8), np.float64)
         data.run(
             gradient.gradient,
-            gradient.gradient_in_parallel,
             *(self.settings.link, float(parts.position.sum()), self._users, self._items),
             *(self._user_slope, self._item_slopes, users, items, sums, lanes_of(self._items)),
         )

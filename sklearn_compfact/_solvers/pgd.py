@@ -30,7 +30,7 @@ def project(objective: Objective, point: np.ndarray, radius: float) -> None:
     users, items, bias, _ = objective.parts(point)
     for factors in (users, items):
         args = factors, objective.rank, radius
-        run_rows(gradient.clip_rows, gradient.clip_rows_in_parallel, len(factors), *args)
+        run_rows(gradient.clip_rows, len(factors), *args)
     rows = padded(items, items.dtype)
     gradient.centre_rows(rows, lanes_of(rows))
     items[:] = rows[:, : objective.rank]

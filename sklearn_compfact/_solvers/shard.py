@@ -80,7 +80,7 @@ class Shard:
         """Each item's net wins, weight and number of informative cells."""
         self.counts = np.zeros((3, self.data.n_cells), self.data.dtype)
         parts = self._accumulators(self.data.n_items, 3)
-        self.data.run(spectral.tally, spectral.tally_in_parallel, self.counts, parts)
+        self.data.run(spectral.tally, self.counts, parts)
         return (drain(parts, self.data.n_rows),)
 
     def power_step(
@@ -89,7 +89,7 @@ class Shard:
         """One step of the spectral start. `users`, if given, receives the other side."""
         parts = self._accumulators(*basis.shape)
         args = win_rate, basis, basis[:0] if users is None else users, parts, lanes_of(basis)
-        self.data.run(spectral.power_step, spectral.power_step_in_parallel, self.counts, *args)
+        self.data.run(spectral.power_step, self.counts, *args)
         return (drain(parts, self.data.n_rows),)
 
     def begin(self, rank: int, start: Tastes = NO_TASTES) -> Sums:
@@ -112,5 +112,5 @@ class Shard:
         moments = aligned_zeros((data.n_blocks, shared.rank + 1, width), data.dtype)
         sums = aligned_zeros((data.n_blocks, sweep.N_SWEEP_SUMS), np.float64)
         args = self.past, parts, moments, sums, lanes_of(parts)
-        data.run(sweep.sweep, sweep.sweep_in_parallel, self.state, shared, *args)
+        data.run(sweep.sweep, self.state, shared, *args)
         return drain(parts, data.n_rows), moments.sum(axis=0, dtype=np.float64), sums.sum(axis=0)

@@ -24,8 +24,10 @@ QUIRK_PACE = 0.6
 _QUIRK_HINTS, _QUIRK_HINT = 4.0, 0.2
 # Noise-free data ask for an infinite scale. Long before this one, predictions have settled.
 _MOST_VARIANCE = 1e4
-# Changes of basis speed up the first sweeps, but would keep the last ones from settling.
-_PATIENT_SWEEPS, _TURNING_SWEEPS = 4, 8
+# Changes of basis and scale speed up the first sweeps, but would keep the last ones from settling.
+_PATIENT_SWEEPS, _TURNING_SWEEPS, _SCALING_SWEEPS = 4, 8, 30
+# Where a few heavy rows never disagree, sweeps circle the optimum. This many without a gain end it.
+_IDLE_SWEEPS = 30
 # A component is dropped once the data explain less than this share of it, on both sides.
 _LEAST_SHARE = 0.01
 
@@ -142,6 +144,7 @@ def solve_shards(
         converged = bool(
             max(gains[-2:]) < tol * n_items * (items.rank + 1) and drift < 10 * tol and alive.all()
         )
+        converged |= tol > 0 and len(losses) - int(np.argmin(losses)) > _IDLE_SWEEPS
         if report(losses[-1], factors) or converged:
             return factors(), Record(losses, converged=True)
         if len(losses) == settings.max_iter:
@@ -159,8 +162,8 @@ def solve_shards(
             change = items.principal_basis(moments[:-1, : items.rank])
         kept = np.append(alive, True)
         rebase, last_share = np.linalg.inv(change).T[:, kept], share[alive]
-        if age and settings.personal:
-            scale = _scale_step(sums, quirks.variance + items.prior.sum())
+        scaling = 0 < age < _SCALING_SWEEPS and settings.personal
+        scale = _scale_step(sums, quirks.variance + items.prior.sum()) if scaling else 1.0
         quirks.variance *= scale**2
         position_bias *= scale
         if scale != 1 or age < _TURNING_SWEEPS or not alive.all():
