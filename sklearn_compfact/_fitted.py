@@ -56,12 +56,14 @@ def _shaped(values: np.ndarray, shape: tuple[int, ...]) -> Any:
 def _ranked(
     key: str, queries: Column, model: Model, items: np.ndarray, scores: np.ndarray
 ) -> Columns:
-    filled = items >= 0
-    return {
-        key: queries.spread(queries.ids).take(filled.nonzero()[0]),
-        "item": model.items.ids.take(items[filled]),
-        "score": scores[filled],
+    columns = {
+        key: queries.spread(queries.ids).repeat(items.shape[1]),
+        "item": model.items.ids.take(items.ravel()),
+        "score": scores.ravel(),
     }
+    if -1 in items[:, -1:].ravel().tolist():
+        return {name: column[items.ravel() >= 0] for name, column in columns.items()}
+    return columns
 
 
 class FittedFactorization(ClassifierMixin, BaseEstimator):

@@ -34,7 +34,7 @@ class Vocabulary:
         """Gather checked ids of one kind."""
         joined = np.concatenate(parts)
         ids = (
-            id_array(sorted(set(joined.tolist())))
+            id_array(sorted(dict.fromkeys(joined.tolist())))
             if joined.dtype == object
             else hashing.sorted_distinct(joined)
         )

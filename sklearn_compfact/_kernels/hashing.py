@@ -102,9 +102,10 @@ def sorted_distinct(keys: np.ndarray) -> np.ndarray:
 def factorize(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct keys, and the position of each key among them."""
     # A sample meets nearly every row's key, so most rows need only a look-up, which is parallel.
-    distinct = sorted_distinct(keys[:: 1 + min(len(keys) >> 16, 15)])
+    distinct = sorted_distinct(keys[:: 1 + min(len(keys) >> 17, 15)])
     codes = find(build_table(distinct), keys)
     missed = np.flatnonzero(codes < 0)
-    rest = sorted_distinct(keys[missed])
-    codes[missed] = len(distinct) + find(build_table(rest), keys[missed])
+    others = keys[missed]
+    rest = sorted_distinct(others)
+    codes[missed] = len(distinct) + find(build_table(rest), others)
     return np.concatenate([distinct, rest]), codes

@@ -29,7 +29,12 @@ N_SUMS = 5
 
 def probability(link: int, margin: Any) -> Any:
     """The link ``g``."""
-    return (special.ndtr if link == PROBIT else special.expit)(margin)
+    if link == PROBIT:
+        return special.ndtr(margin)
+    if np.size(margin) < 1000:
+        return special.expit(margin)
+    with np.errstate(over="ignore"):  # The same formula, three times as fast in bulk.
+        return 1 / (1 + np.exp(-margin))
 
 
 def fisher_information(link: int, margin: Any) -> Any:

@@ -24,26 +24,29 @@ def _find_cells(
     users: np.ndarray,
     items: np.ndarray,
     cells: np.ndarray,
-    sizes: np.ndarray,
+    scratch: np.ndarray,
 ) -> None:
     """Put the cell of each (user, item) in `cells`, or -1 if there is none.
 
     The binary searches advance in step, so that their cache misses overlap.
     """
-    longest, last = 0, len(cell_item) - 1
+    rows, lows, sizes = scratch[0], scratch[1], scratch[2]
+    n_searches = longest = 0
     for t in range(len(users)):
         user = np.uint32(max(users[t], 0))
-        cells[t], sizes[t] = min(cell_start[user], last), cell_start[user + 1] - cell_start[user]
-        longest = max(longest, sizes[t])
+        size = (cell_start[user + 1] - cell_start[user]) * (users[t] >= 0)
+        rows[n_searches], lows[n_searches], sizes[n_searches] = t, cell_start[user], size
+        n_searches += size > 0
+        cells[t], longest = -1, max(longest, size)
     while longest > 1:
         longest -= longest // 2
-        for t in range(len(users)):
-            half = sizes[t] >> 1
-            cells[t] += half * (cell_item[np.uint64(cells[t] + half)] <= items[t])
-            sizes[t] -= half
-    for t in range(len(users)):
-        found = sizes[t] > 0 and users[t] >= 0 and cell_item[np.uint64(cells[t])] == items[t]
-        cells[t] = cells[t] if found else -1
+        for k in range(n_searches):
+            half = sizes[k] >> 1
+            lows[k] += half * (cell_item[np.uint64(lows[k] + half)] <= items[np.uint64(rows[k])])
+            sizes[k] -= half
+    for k in range(n_searches):
+        t = np.uint64(rows[k])
+        cells[t] = lows[k] if cell_item[np.uint64(lows[k])] == items[t] else -1
 
 
 @kernel
@@ -51,10 +54,10 @@ def match_cells(
     cell_start: np.ndarray, cell_item: np.ndarray, users: np.ndarray, items: np.ndarray
 ) -> np.ndarray:
     """The cell of each (user, item), or -1."""
-    cells, sizes = np.empty(len(users), np.int64), np.empty(_BATCH, np.int64)
+    cells, scratch = np.empty(len(users), np.int64), np.empty((3, _BATCH), np.int64)
     for t in range(0, len(users), _BATCH):
         stop = t + _BATCH
-        _find_cells(cell_start, cell_item, users[t:stop], items[t:stop], cells[t:stop], sizes)
+        _find_cells(cell_start, cell_item, users[t:stop], items[t:stop], cells[t:stop], scratch)
     return cells
 
 
@@ -92,9 +95,9 @@ def _predict_batch(
     for t in range(len(user)):
         prefetch(users, _place(users, user[t]), lanes)
         prefetch(users, _place(users, user[t]) + 1, lanes)
-    _find_cells(cell_start, cell_item, user, first, found[0], found[2])
+    _find_cells(cell_start, cell_item, user, first, found[0], found[2:])
     if len(second):
-        _find_cells(cell_start, cell_item, user, second, found[1], found[2])
+        _find_cells(cell_start, cell_item, user, second, found[1], found[2:])
     for t in range(len(user)):
         u, i, cell = _place(users, user[t]), _place(items, first[t]), found[0, t]
         taste, doubt, item = load(users, u, lanes), load(users, u + 1, lanes), load(items, i, lanes)
@@ -143,7 +146,7 @@ def predict(
     If `second` is empty: each utility there, and its standard deviation in ``out[1]``.
     """
     tables, seen, codes = (users, items), (cell_start, cell_item, quirks), (user, first, second)
-    constants, found = (quirk_variance, position_bias, flattening), np.empty((3, _BATCH), np.int64)
+    constants, found = (quirk_variance, position_bias, flattening), np.empty((5, _BATCH), np.int64)
     for task in claimed(queue):
         for row in range(task * ROWS_PER_TASK, min((task + 1) * ROWS_PER_TASK, len(user)), _BATCH):
             _predict_batch(tables, seen, constants, codes, row, found, out, lanes)

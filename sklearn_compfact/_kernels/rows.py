@@ -180,15 +180,14 @@ def total(typing: Any, row: Any) -> Any:
 
 
 @intrinsic
-def any_above(typing: Any, row: Any, bound: Any) -> Any:
-    """``(row > bound).any()``."""
+def bits_above(typing: Any, row: Any, bound: Any) -> Any:
+    """``row > bound`` as the bits of an integer, for a row of 64."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         above = builder.fcmp_ordered(">", args[0], _as_row(context, builder, args[1], bound, row))
-        bits = builder.bitcast(above, ir.IntType(row.width))
-        return builder.icmp_unsigned("!=", bits, bits.type(0))
+        return builder.bitcast(above, ir.IntType(64))
 
-    return types.boolean(row, bound), emit
+    return types.uint64(row, bound), emit
 
 
 def _define(instruction: str, *operators: Any) -> None:

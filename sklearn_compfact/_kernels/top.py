@@ -3,11 +3,12 @@
 from typing import Any
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from .compiler import kernel, step
 from .dense import combine
 from .predict import with_quirk
-from .rows import Lanes, aligned_zeros, any_above, store
+from .rows import Lanes, aligned_zeros, bits_above, store
 from .threads import claimed
 
 CHUNK = 64
@@ -95,11 +96,14 @@ def _search(
     for chunk in range(len(chunks)):
         for q in range(start, stop):
             fits = combine(table[queries[q], 0], chunks[chunk], n_columns, lanes)
-            if not any_above(fits, scores[q, 0]):
+            hopefuls = bits_above(fits, scores[q, 0])
+            if not hopefuls:
                 continue
             store(values, 0, fits)
             low, high = _span(cell_start, queries[q])
-            for k in range(CHUNK):
+            while hopefuls:
+                k = np.int64(trailing_zeros(hopefuls))
+                hopefuls &= hopefuls - np.uint64(1)
                 item, seen = chunk * CHUNK + k, cell_item[low:high]
                 if values[k] > scores[q, 0] and _permits(rules, q, item) and not _holds(seen, item):
                     _replace_worst(scores[q], items[q], n, np.float64(values[k]), item)

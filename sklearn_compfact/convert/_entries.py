@@ -7,33 +7,35 @@ import numpy as np
 
 from .._data.comparisons import starts_of
 from .._data.ids import Column, Place, is_blank, read_ids
-from .._kernels.hashing import factorize
-from .._kernels.sampling import list_pairs
+from .._data.vocabulary import Vocabulary
+from .._kernels import lists
+from .._kernels.hashing import factorize, translate
+from .._kernels.lists import N_TASKS
+from .._kernels.threads import run
 from .._limits import MAX_ROWS, check_limit
 from .._parameters import check_count, check_flag, generator
-from ._result import Pairs, finish, stack_ids
+from ._result import Pairs, finish
 from ._source import Source, encode, listed, warn_of_unused
 
 _COLLECTIONS = list, tuple, set, frozenset, np.ndarray
 
 
 class Entries(NamedTuple):
-    """A row for each item on each list. Within a list, the higher value wins."""
+    """A row for each item on each list. Within a list, the higher value wins.
+
+    The value minus infinity marks unranked items, which lose to the rest and never tie.
+    """
 
     user: Column
-    group: np.ndarray
+    group: Any  # numbers that tell a user's lists apart, or None if each user has one
     item: Column
     value: np.ndarray
 
 
 def long_entries(source: Source, user: Any, group: Any, item: Any, value: np.ndarray) -> Entries:
     """Read a table with one entry a row. Each user has one list, or one for each `group` id."""
-    users = source.ids(user)
-    keys = users.codes.astype(np.int64)
-    if group is not None:
-        groups = source.ids(group)
-        keys = factorize(keys * len(groups.ids) + groups.codes)[1]
-    return Entries(users, keys, source.ids(item), value)
+    numbers = None if group is None else encode(source.ids(group))[1][0]
+    return Entries(source.ids(user), numbers, source.ids(item), value)
 
 
 def row_entries(users: Column, rows: Any, items: Any, values: Any, name: str) -> Entries:
@@ -51,19 +53,19 @@ def row_lists(source: Source, names: Any) -> tuple[Iterable[Any], str]:
         return zip(
             *(listed(source.values(name)) for name in names), strict=True
         ), f"columns {names}"
-    lists = listed(source.values(names))
-    for row, entries in enumerate(lists):
+    cells = listed(source.values(names))
+    for row, entries in enumerate(cells):
         if not isinstance(entries, list | tuple | np.ndarray):
             raise TypeError(
                 f"{source.place(names).at(row)}: {entries!r:.80} is not a list of items."
             )
-    return lists, source.place(names).name
+    return cells, source.place(names).name
 
 
-def flatten(lists: Iterable[Sequence[Any]]) -> tuple[list[int], list[Any], list[int]]:
+def flatten(answers: Iterable[Sequence[Any]]) -> tuple[list[int], list[Any], list[int]]:
     """The row, the item and the place of each entry. A nested list is a tie; a blank is nothing."""
     rows, items, places = [], [], []
-    for row, entries in enumerate(lists):
+    for row, entries in enumerate(answers):
         for place, entry in enumerate(entries):
             for item in sorted(entry, key=str) if isinstance(entry, _COLLECTIONS) else (entry,):
                 if not is_blank(item):
@@ -73,56 +75,61 @@ def flatten(lists: Iterable[Sequence[Any]]) -> tuple[list[int], list[Any], list[
     return rows, items, places
 
 
-def _sorted_entries(entries: Entries, group: np.ndarray, item: np.ndarray, n_items: int) -> Any:
-    """Order the entries by list, then by falling value, then by item. Refuse a repeated item."""
-    keys = group * n_items + item
-    order = np.argsort(keys)
-    if (repeats := np.flatnonzero(np.diff(keys[order]) == 0)).size:
-        row = np.maximum(order[repeats], order[repeats + 1]).min()
-        value = entries.item.ids.item(entries.item.codes[row])
-        raise ValueError(
-            f"{entries.item.place.at(row)}: {value!r} occurs twice in one answer of user "
-            f"{entries.user.ids.item(entries.user.codes[row])!r}. "
-            "Keep one, or tell the answers apart."
-        )
-    levels, level = np.unique(-entries.value, return_inverse=True)
-    keys = (group * len(levels) + level)[order]
-    again = np.argsort(keys, kind="stable")
-    return order[again], keys[again]
+def _levels(values: np.ndarray) -> tuple[np.ndarray, int]:
+    """Each value's place among the distinct ones, highest first, and the number of finite ones."""
+    bits, codes = factorize(values.view(np.int64))
+    distinct, places = np.unique(-bits.view(np.float64), return_inverse=True)
+    return translate(places.astype(np.int32), codes), int(np.isfinite(distinct).sum())
+
+
+def _repeated_item(entries: Entries, group: np.ndarray, item: np.ndarray) -> ValueError:
+    first_rows = np.unique((group.astype(np.int64) << 32) + item, return_index=True)[1]
+    row = np.setdiff1d(np.arange(len(item)), first_rows)[0]
+    user, value = (column.ids.item(column.codes[row]) for column in (entries.user, entries.item))
+    return ValueError(
+        f"{entries.item.place.at(row)}: {value!r} occurs twice in one answer of user {user!r}. "
+        "Keep one, or tell the answers apart."
+    )
 
 
 def to_pairs(
     entries: Entries, ties: bool, max_pairs: int | None, binary: bool, random_state: Any
 ) -> Pairs:
     """All pairs within each list, or an even sample of `max_pairs` of them."""
-    if not len(entries.value):
+    if not (n_entries := len(entries.value)):
         raise ValueError("The table gives no comparisons: it lists no item.")
     rng = generator(random_state)
-    users, (user,) = encode(entries.user)
+    users, (group,) = encode(entries.user)
     items, (item,) = encode(entries.item)
-    # Lists are numbered by user, so that the order of a long table's rows changes nothing.
-    group = np.unique(user.astype(np.int64) * len(user) + entries.group, return_inverse=True)[1]
-    order, level = _sorted_entries(entries, group, item, len(items))
-    group, starts = group[order], starts_of(np.bincount(group))
-    after = np.arange(1, len(order) + 1)
-    if not check_flag("ties", ties):
-        after = np.searchsorted(level, level, side="right")
-    partners = starts[group + 1] - after
-    partners[np.isinf(entries.value[order])] = 0  # Unranked items do not tie with each other.
-    room = n_pairs = np.add.reduceat(partners, starts[:-1])
+    owner = np.arange(len(users))
+    if entries.group is not None:
+        # Lists are numbered by user, so that the order of a long table's rows changes nothing.
+        keys = (group.astype(np.int64) << 32) + entries.group
+        numbers = Vocabulary.union(keys)
+        owner, group = numbers.ids >> 32, numbers.find(keys)
+    (level, n_ranked), starts = _levels(entries.value), starts_of(np.bincount(group))
+    ordered, partners = np.empty(n_entries, np.int64), np.empty(n_entries, np.int32)
+    lists.gather(group, level, item, starts.copy(), ordered)
+    n_pairs, n_tying = np.empty(len(owner), np.int64), n_ranked * check_flag("ties", ties)
+    run(lists.sort, N_TASKS, n_entries, starts, ordered, len(items), n_tying, partners, n_pairs)
+    if n_pairs.min() < 0:
+        raise _repeated_item(entries, group, item)
+
+    room = n_pairs
     if max_pairs is not None:
         room = np.minimum(n_pairs, min(check_count("max_pairs", max_pairs, 1), MAX_ROWS + 1))
-    check_limit(int(room.sum()), MAX_ROWS, "pairs (set max_pairs)")
-    if room.any():
+    check_limit(n_rows := int(room.sum()), MAX_ROWS, "pairs (set max_pairs)")
+    if n_rows:
         unused = np.diff(starts)[room == 0].sum()
         warn_of_unused(unused, "entries of answers that prefer no item to another")
-
-    first, second = np.empty((2, room.sum()), dtype=np.intp)
-    luck = rng.random(room[room < n_pairs].sum())
-    list_pairs(starts, partners, starts_of(room), luck, first, second)
-    ordered = items[item[order]]
-    X = stack_ids((users[user[order]], first), (ordered, first), (ordered, second))
-    y = np.ones(len(X))
-    if ties and (level[1:] == level[:-1]).any():
-        y[level.take(first) == level.take(second)] = 0.5
-    return finish(Pairs(X, y, np.ones(len(X)), np.repeat(np.arange(len(room)), room)), binary, rng)
+    luck_starts = starts_of(room * (room < n_pairs))
+    # Ids that are objects pass through the kernel as their positions.
+    ids = np.concatenate([users, items])
+    labels = np.arange(len(ids)) if ids.dtype == object else ids
+    X = np.empty((3, n_rows), np.int64)
+    rest = np.empty(n_rows), np.empty(n_rows), np.empty(n_rows, np.int64)
+    plan = n_pairs, starts_of(room), luck_starts, rng.random(luck_starts[-1])
+    names = labels[owner], labels[len(users) :]
+    run(lists.pair, N_TASKS, n_rows, starts, ordered, partners, *plan, *names, X, *rest)
+    X = ids.take(X, mode="clip") if ids.dtype == object else X
+    return finish(Pairs(X.T, *rest), binary, rng)

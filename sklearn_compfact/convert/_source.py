@@ -41,9 +41,10 @@ def warn_of_unused(count: int, what: str) -> None:
 def encode(*columns: Column) -> tuple[np.ndarray, list[np.ndarray]]:
     """The sorted ids of columns that name the same kind of thing, and each column's codes."""
     vocabulary = Vocabulary.of(*columns)
-    if holds_strings(vocabulary.ids):
+    texts = vocabulary.ids.tolist() if holds_strings(vocabulary.ids) else []
+    if texts != list(map(str.strip, texts)):
         spelled: dict[str, str] = {}
-        for text in vocabulary.ids.tolist():
+        for text in texts:
             if (other := spelled.setdefault(text.strip(), text)) != text:
                 padded = text if text != text.strip() else other
                 column = next(c for c in columns if padded in c.ids)
