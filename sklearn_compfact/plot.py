@@ -187,7 +187,7 @@ class TasteMapDisplay(_Display):
 
     def _draw(self, ax: Any) -> None:
         for points, style in (
-            (self.users, {"s": 6, "c": "0.7"}),
+            (self.users, {"s": 6, "c": "0.7" if len(self.users) < 500 else "0.85"}),
             (self.items, {"s": 18, "c": "C0"}),
         ):
             ax.scatter(*points.T, linewidths=0, rasterized=len(points) > 5000, **style)

@@ -141,9 +141,10 @@ def solve_shards(
         # A component can fade for dozens of sweeps while the objective barely moves.
         drift = 5 * np.abs(share - last_share) * (1 - share) ** 2 / (share + 2 * _LEAST_SHARE)
         drift = max(drift.max(initial=0), abs(quirks.growth) * min(quirks.variance, 1))
-        converged = bool(
-            max(gains[-2:]) < tol * n_items * (items.rank + 1) and drift < 10 * tol and alive.all()
-        )
+        # Nats matter less when many rows share them, but an item's own precision bounds the slack.
+        n_parameters = n_items * (items.rank + 1)
+        enough = tol * min(n_parameters + weight / 100, 10 * n_parameters)
+        converged = bool(max(gains[-2:]) < enough and drift < 10 * tol and alive.all())
         converged |= tol > 0 and len(losses) - int(np.argmin(losses)) > _IDLE_SWEEPS
         if report(losses[-1], factors) or converged:
             return factors(), Record(losses, converged=True)

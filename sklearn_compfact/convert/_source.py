@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from typing import Any
+from unicodedata import normalize
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -15,7 +16,8 @@ from .._parameters import check_choice
 
 def plain(label: Any) -> str:
     """A label without its letter case, spaces and separators."""
-    return "".join(str(label).casefold().replace("_", " ").replace("-", " ").split())
+    text = normalize("NFKC", str(label)).casefold()
+    return "".join(text.replace("_", " ").replace("-", " ").split())
 
 
 def listed(values: Any) -> list[Any]:
@@ -38,21 +40,32 @@ def warn_of_unused(count: int, what: str) -> None:
         warnings.warn(f"Left out {count:,} {what}.", stacklevel=4)
 
 
+def _as_read(text: str) -> str:
+    """The one form of texts that a reader cannot tell apart."""
+    return " ".join(normalize("NFC", text).split())
+
+
+def _refuse_lookalikes(texts: list[str], columns: tuple[Column, ...]) -> None:
+    joined = "\0".join(texts)
+    if joined == _as_read(joined) and " \0" not in joined and "\0 " not in joined:
+        return
+    spelled: dict[str, str] = {}
+    for text in texts:
+        if (other := spelled.setdefault(_as_read(text), text)) != text:
+            odd = text if text != _as_read(text) else other
+            column = next(c for c in columns if odd in c.ids)
+            row = (column.ids == odd)[column.codes].argmax()
+            raise ValueError(
+                f"{column.place.at(row)}: the ids {other!a} and {text!a} differ only in their "
+                "spaces, or in how an accent is encoded. Spell them alike, or rename one."
+            )
+
+
 def encode(*columns: Column) -> tuple[np.ndarray, list[np.ndarray]]:
     """The sorted ids of columns that name the same kind of thing, and each column's codes."""
     vocabulary = Vocabulary.of(*columns)
-    texts = vocabulary.ids.tolist() if holds_strings(vocabulary.ids) else []
-    if texts != list(map(str.strip, texts)):
-        spelled: dict[str, str] = {}
-        for text in texts:
-            if (other := spelled.setdefault(text.strip(), text)) != text:
-                padded = text if text != text.strip() else other
-                column = next(c for c in columns if padded in c.ids)
-                row = (column.ids == padded)[column.codes].argmax()
-                raise ValueError(
-                    f"{column.place.at(row)}: the ids {other!r} and {text!r} differ only in the "
-                    "spaces around them. Strip the spaces, or rename one."
-                )
+    if holds_strings(vocabulary.ids):
+        _refuse_lookalikes(vocabulary.ids.tolist(), columns)
     return vocabulary.ids, [vocabulary.encode(column) for column in columns]
 
 
@@ -105,9 +118,10 @@ class Source:
     def skip_blanks(self, blanks: str, *names: Any) -> None:
         """With ``blanks="skip"``, leave out the rows that have a blank in these columns."""
         if check_choice("blanks", blanks, ("error", "skip")) == "skip":
-            blank = np.any([blank_cells(self.values(n)) for n in names if n is not None], axis=0)
-            if blank.all():
-                raise ValueError("Every row of the table has a blank cell.")
+            cells = {name: blank_cells(self.values(name)) for name in names if name is not None}
+            if (blank := np.any(list(cells.values()), axis=0)).all():
+                worst = max(cells, key=lambda name: cells[name].sum())
+                raise ValueError(f"Every row has a blank cell, most often in column {worst!r}.")
             if blank.any():
                 warn_of_unused(
                     blank.sum(), f"rows with a blank cell, the first being row {blank.argmax()}"

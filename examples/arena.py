@@ -1,0 +1,51 @@
+"""An arena: a leaderboard with intervals, the position bias, and the judges who differ.
+
+Usage: python examples/arena.py VOTES.csv [JUDGE LEFT RIGHT WINNER]
+
+The four names are the file's columns, by default worker, left, right and winner. Those suit
+crowd-comparisons.csv of LLMFAO, by Dmitry Ustalov and the crowd workers who voted, published under
+CC BY 4.0 at https://github.com/dustalov/llmfao.
+"""
+
+import csv
+import sys
+from pathlib import Path
+
+import pandas as pd
+
+from sklearn_compfact import PairwiseMatrixFactorization, convert, inspection, metrics, plot
+from sklearn_compfact.model_selection import UserStratifiedKFold
+
+if len(sys.argv) not in (2, 6):
+    sys.exit(__doc__)
+# Read as text, so that a judge called "007" or a model called "NA" keeps that name.
+as_text = {
+    "dtype": str,
+    "keep_default_na": False,
+    "skipinitialspace": True,
+    "encoding": "utf-8-sig",
+}
+columns = sys.argv[2:] or ("worker", "left", "right", "winner")
+try:
+    votes = pd.read_csv(sys.argv[1], sep=None, engine="python", **as_text)
+    X, y, _, groups = convert.from_outcomes(votes, *columns, blanks="skip")
+except (OSError, ValueError, csv.Error) as error:
+    sys.exit(f"{sys.argv[1]}: {error}")
+
+model = PairwiseMatrixFactorization(fit_position_bias=True, random_state=0)
+shared = PairwiseMatrixFactorization(0, fit_position_bias=True, random_state=0)
+train, test = next(UserStratifiedKFold(random_state=0).split(X, y, groups))
+for name, estimator in (("personal tastes", model), ("one global ranking", shared)):
+    chances = estimator.fit(X[train], y[train]).predict_proba(X[test])
+    print(f"Held-out log-loss, {name}: {metrics.pairwise_log_loss(y[test], chances):.3f}")
+
+board = inspection.leaderboard(model, X, y, random_state=0)
+print("\nThe best ten, with 90% intervals:")
+print(pd.DataFrame(board).head(10).round(2).to_string(index=False))
+print(f"\nThe left side's advantage, in log-odds: {model.fit(X, y).position_bias_:+.2f}")
+print("\nThe judges furthest from the average:")
+print(pd.DataFrame(inspection.taste_deviation(model)).head().round(2).to_string(index=False))
+
+Path("output").mkdir(exist_ok=True)
+plot.LeaderboardDisplay.from_leaderboard(board).figure_.savefig("output/leaderboard.png")
+print("\nWrote output/leaderboard.png")
