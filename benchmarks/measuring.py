@@ -3,8 +3,10 @@
 import os
 import platform
 import re
+import sys
 import time
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -54,3 +56,13 @@ def named(X: np.ndarray) -> pd.DataFrame:
     users, items = (pd.Series(range(ids.max() + 1)).astype(str) for ids in (X[:, 0], X[:, 1:]))
     names = {"user": "user-" + users, "first": "item-" + items, "second": "item-" + items}
     return pd.DataFrame({name: names[name].array.take(X[:, k]) for k, name in enumerate(names)})
+
+
+def print_sections(*sections: Callable[[], Iterable[Iterable[str]]]) -> None:
+    """Run the sections named on the command line, or all, and print their rows as Markdown."""
+    warnings.filterwarnings("ignore", "The items fall|Left out")
+    print(hardware())
+    by_name = {section.__name__: section for section in sections}
+    for name in sys.argv[1:] or by_name:
+        for row in by_name[name]():
+            print("|", " | ".join(row), "|", flush=True)

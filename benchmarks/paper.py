@@ -105,12 +105,14 @@ def convergence() -> Any:
                     f"{np.exp(np.polyfit(steps, tail, 1)[0]):.3f}, "
                     f"R² of the line {np.corrcoef(steps, tail)[0, 1] ** 2:.4f}"
                 )
-                label = name if project else "no projections" if k == 3 else None
-                ax.plot(errors / unit, "-" if project else ":", color=f"C{k}", label=label)
+                if project:
+                    ax.plot(errors / unit, linewidth=2.5, label=name)
+                else:
+                    ax.plot(errors / unit, "k:", label="without projections" if k == 3 else None)
         promise = theory.guarantee(*truth)
         print(
-            f"{sizes} Theorem 4.1 asks for {promise.sample_size:.0e} rows, and its step shrinks the "
-            f"squared error by {promise.rate:.0e} a step"
+            f"{sizes} Theorem 4.1 asks for {promise.sample_size:.0e} rows, and its step shrinks "
+            f"the squared error by {promise.rate:.0e} a step"
         )
     axes[0].legend(frameon=False)
     return figure
@@ -125,7 +127,7 @@ def sample_size() -> Any:
             errors = descend(truth, round(share * threshold), max_iter=1500)
             print(f"{sizes} {share} × threshold: error {errors[-1]:.0e} after {len(errors)} steps")
             ax.plot(errors / unit, label=f"{share} × threshold")
-    axes[0].legend(frameon=False)
+    figure.legend(*axes[0].get_legend_handles_labels(), frameon=False, loc="outside right center")
     return figure
 
 

@@ -7,7 +7,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import warnings
 from collections.abc import Iterator
 from functools import cache, partial
 from typing import Any
@@ -21,7 +20,7 @@ import scipy.sparse
 import torch
 from implicit.cpu.bpr import BayesianPersonalizedRanking
 from lightfm import LightFM
-from measuring import forget_peak_memory, hardware, memory, named, race, seconds, winner_first
+from measuring import forget_peak_memory, memory, named, print_sections, race, seconds, winner_first
 from sklearn.model_selection import GridSearchCV
 from threadpoolctl import threadpool_limits
 
@@ -147,19 +146,23 @@ def global_ranking() -> Rows:
     votes = named(winner_first(20_000, 200, 2, 1_000_000, bias_scale=1.0))
     winners = [evalica.Winner.X] * len(votes)
 
-    def with_choix() -> None:
+    def with_choix(counted: bool) -> None:
         codes, items = pd.factorize(pd.concat([votes["first"], votes["second"]]))
         winner, loser = codes.reshape(2, -1)
-        wins = np.bincount(winner * len(items) + loser, minlength=len(items) ** 2)
-        choix.ilsr_pairwise_dense(wins.reshape(len(items), -1).astype(float))
+        if counted:
+            wins = np.bincount(winner * len(items) + loser, minlength=len(items) ** 2)
+            choix.ilsr_pairwise_dense(wins.reshape(len(items), -1).astype(float))
+        else:
+            choix.ilsr_pairwise(len(items), list(zip(winner.tolist(), loser.tolist(), strict=True)))
 
+    peers = {
+        "evalica": lambda: evalica.bradley_terry(votes["first"], votes["second"], winners),
+        "choix": lambda: with_choix(counted=False),
+        "choix, after counting wins with NumPy": lambda: with_choix(counted=True),
+    }
     Model(0).fit(votes)
-    ours, *theirs = race(
-        lambda: Model(0).fit(votes),
-        lambda: evalica.bradley_terry(votes["first"], votes["second"], winners),
-        with_choix,
-    )
-    for peer, time in zip(("evalica", "choix, on a table of counts"), theirs, strict=True):
+    ours, *theirs = race(lambda: Model(0).fit(votes), *peers.values(), rounds=3)
+    for peer, time in zip(peers, theirs, strict=True):
         yield faster("`n_components=0`, a million votes, string ids", ours, peer, time)
 
 
@@ -249,18 +252,9 @@ def start() -> Rows:
             yield work, duration(seconds(process)), "", ""
 
 
-SECTIONS = {
-    section.__name__: section
-    for section in (
-        *(fit, gradient, recommend, predict, global_ranking, search),
-        *(converters, fold_in, strings, scale, threads, start),
-    )
-}
-
 if __name__ == "__main__":
-    warnings.filterwarnings("ignore", "The items fall|Left out")
-    print(f"{hardware()}\n\n| Work | Time | Beside | Ratio |\n|---|---|---|---|")
     with threadpool_limits(1, "blas"):  # implicit asks for this.
-        for name in sys.argv[1:] or SECTIONS:
-            for row in SECTIONS[name]():
-                print("|", " | ".join(row), "|", flush=True)
+        print_sections(
+            *(fit, gradient, recommend, predict, global_ranking, search),
+            *(converters, fold_in, strings, scale, threads, start),
+        )

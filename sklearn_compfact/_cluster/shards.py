@@ -106,5 +106,6 @@ class ClusterShards:
 
     def tastes(self, columns: np.ndarray) -> Tastes:
         parts = self._each(_users, columns, share(self._client, self._settings), self._keep_seen)
-        self.users = Users.merged(self._client.gather(parts))
+        # One at a time: they pass through the scheduler, which would otherwise hold them all.
+        self.users = Users.merged([part.result() for part in parts])
         return self.users.tastes

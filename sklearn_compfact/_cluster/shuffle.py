@@ -1,6 +1,8 @@
 """Checking a Dask DataFrame, and regrouping its rows by user."""
 
+from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from operator import getitem
 from typing import Any, NamedTuple
 
@@ -18,7 +20,7 @@ from .._model.fitting import sides_that_won
 from .tasks import reduce, share
 
 _SAMPLE = 256
-_MOST_ROWS_PER_SHARD = 250_000_000
+_MOST_ROWS_PER_SHARD, _LEAST_ROWS_PER_ITEM = 250_000_000, 200
 
 
 @sizeof.register(Table)
@@ -69,18 +71,22 @@ def _join_links(*parts: tuple[Vocabulary, np.ndarray]) -> tuple[Vocabulary, np.n
 
 def _split(read: tuple[Table, Summary], cuts: np.ndarray) -> list[Table]:
     table = read[0]
-    ids = table.users.ids.astype(np.result_type(table.users.ids, cuts))
-    shard = np.searchsorted(ids, cuts).searchsorted(table.user, side="right").astype(np.uint16)
+    ids = table.users.ids
+    bounds = [0, *np.searchsorted(ids.astype(np.result_type(ids, cuts)), cuts).tolist(), len(ids)]
+    shard = np.arange(len(cuts) + 1, dtype=np.uint16).repeat(np.diff(bounds)).take(table.user)
     order = np.argsort(shard, kind="stable")
     ends = np.cumsum(np.bincount(shard, minlength=len(cuts) + 1))
-    with ThreadLimit(1):
-        return [table.take(rows).compacted() for rows in np.split(order, ends[:-1])]
+    pieces = map(table.take, np.split(order, ends[:-1]))
+    return [
+        replace(piece, users=Vocabulary(ids[low:high]), user=piece.user - low)
+        for piece, (low, high) in zip(pieces, pairwise(bounds), strict=True)
+    ]
 
 
 def _join(items: Vocabulary, *pieces: Table) -> Table:
     with ThreadLimit(1):
         users = Vocabulary.union(*(piece.users.ids for piece in pieces))
-        tables = [piece.recoded(users, items) for piece in pieces]
+        tables = [piece.recoded(users, items) for piece in pieces if len(piece)]
     columns = zip(*((t.user, t.first, t.second, t.outcome, t.weight) for t in tables), strict=True)
     joined: list[Any] = [None if parts[0] is None else np.concatenate(parts) for parts in columns]
     return Table(users, items, *joined)
@@ -128,8 +134,13 @@ class Partitions:
         """A table for each range of users, with the worker that should hold it."""
         client, submit = self._client, partial(self._client.submit, pure=False)
         workers = sorted(client.nthreads())
-        n_shards = len(workers) * -(-self.n_useful // (len(workers) * _MOST_ROWS_PER_SHARD))
+        # Rows cost more where users are light, which often follows the ids. Dealing several ranges
+        # to each worker, back and forth, evens that out, but each range sends a table of items.
+        rows_each = -(-self.n_useful // len(workers))
+        affordable = min(rows_each // (_LEAST_ROWS_PER_ITEM * len(items)), 4)
+        n_shards = len(workers) * max(affordable, -(-rows_each // _MOST_ROWS_PER_SHARD))
         cuts, shared = self._cuts(n_shards), share(client, items)
+        workers += reversed(workers.copy())
         splits = [submit(_split, read, cuts) for read in self._reads]
         tables = []
         for shard in range(len(cuts) + 1):

@@ -76,6 +76,16 @@ def _margin_scale(data: Comparisons, link: int) -> float:
     return max(float(np.sqrt(np.mean(np.clip(margins, -10, 10) ** 2))), 0.1)
 
 
+def _trimmed(rows: np.ndarray) -> np.ndarray:
+    """Shorten the longest rows, and give each column a mean square of 1.
+
+    A long row can bend its neighbours to fit it, and trap the descent in a poor minimum.
+    """
+    lengths = np.linalg.norm(rows, axis=1, keepdims=True) + 1e-12
+    rows = rows * np.minimum(1.5 * np.sqrt(np.mean(lengths**2)) / lengths, 1)
+    return rows / np.sqrt(np.mean(rows**2, axis=0) + 1e-12)
+
+
 def first_point(data: Comparisons, settings: Settings, start: Factors | None) -> Factors:
     """The start of a point estimate: `start`, with any missing components drawn from the data.
 
@@ -94,7 +104,7 @@ def first_point(data: Comparisons, settings: Settings, start: Factors | None) ->
         shard.power_step(win_rate, basis, users)
     else:
         users[:] = np.random.default_rng([settings.seed, 1]).standard_normal(users.shape)
-    users = users[:, :rank] / np.sqrt(np.mean(users[:, :rank] ** 2, axis=0) + 1e-12)
+    users, directions = _trimmed(users[:, :rank]), _trimmed(directions)
     size = np.sqrt(_margin_scale(data, settings.link) / np.sqrt(2 * max(rank, 1)))
     balance = (data.n_items / data.n_users) ** 0.25
     users = users * size * balance
