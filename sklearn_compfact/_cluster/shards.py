@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from dask.distributed import Client, Future, get_worker
+from dask.distributed import Client, Future, LocalCluster, get_worker
 
 from .._data.comparisons import Comparisons
 from .._data.table import Table
@@ -106,6 +106,8 @@ class ClusterShards:
 
     def tastes(self, columns: np.ndarray) -> Tastes:
         parts = self._each(_users, columns, share(self._client, self._settings), self._keep_seen)
-        # One at a time: they pass through the scheduler, which would otherwise hold them all.
-        self.users = Users.merged([part.result() for part in parts])
+        # A remote worker may be out of reach, unless the client says otherwise. Its part then
+        # passes through the scheduler, which is slower, and must not hold all parts at once.
+        direct = isinstance(self._client.cluster, LocalCluster) or None
+        self.users = Users.merged([self._client.gather(part, direct=direct) for part in parts])
         return self.users.tastes
