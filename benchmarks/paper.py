@@ -99,9 +99,10 @@ def convergence() -> Any:
                 errors = descend(truth, size, init=init, project=project)
                 tail = np.log(errors[len(errors) // 4 :])
                 steps = np.arange(len(tail))
+                reached = np.argmax(errors < 1e-8) + 1 if errors[-1] < 1e-8 else None
                 print(
                     f"{sizes} {name}, project={project}: error {errors[-1]:.0e}, below 1e-8 from "
-                    f"step {np.argmax(errors < 1e-8) + 1}, factor a step "
+                    f"step {reached}, factor a step "
                     f"{np.exp(np.polyfit(steps, tail, 1)[0]):.3f}, "
                     f"R² of the line {np.corrcoef(steps, tail)[0, 1] ** 2:.4f}"
                 )

@@ -102,17 +102,19 @@ def test_the_loss_ignores_rotation_scale_and_shift_but_the_balance_term_sees_sca
         (2, True, "logistic"),
         (1, False, "logistic"),
         ("random", True, "logistic"),
+        ("random", False, "logistic"),
+        ("spectral", False, "logistic"),
         ("spectral", True, "probit"),
     ],
 )
 def test_descent_converges_linearly(start, project, link):
     truth, rows = sphere_truth(60, 90, 2500, link)
     rng = np.random.default_rng(3)
-    init = (
-        start if isinstance(start, str) else [p + start * rng.normal(size=p.shape) for p in truth]
-    )
-    if not project:  # Only P_H removes a shift of all items, which no comparison can see.
-        init[1] -= init[1].mean(axis=0)
+    init = start
+    if not isinstance(start, str):
+        init = [part + start * rng.normal(size=part.shape) for part in truth]
+        if not project:  # Only P_H removes a shift of all items, which no comparison can see.
+            init[1] -= init[1].mean(axis=0)
     errors = Errors(truth)
     model = PairwiseMatrixFactorization(
         3, solver="pgd", link=link, init=init, project=project, **PAPER

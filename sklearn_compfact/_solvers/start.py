@@ -105,6 +105,7 @@ def first_point(data: Comparisons, settings: Settings, start: Factors | None) ->
     else:
         users[:] = np.random.default_rng([settings.seed, 1]).standard_normal(users.shape)
     users, directions = _trimmed(users[:, :rank]), _trimmed(directions)
+    directions -= directions.mean(axis=0)  # Without P_H, no step would remove a shift of all items.
     size = np.sqrt(_margin_scale(data, settings.link) / np.sqrt(2 * max(rank, 1)))
     balance = (data.n_items / data.n_users) ** 0.25
     users = users * size * balance
