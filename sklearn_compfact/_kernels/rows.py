@@ -1,13 +1,14 @@
 """A row of factors as one SIMD value.
 
-LLVM does not vectorise the short loops over a rank, so kernels hold a whole row in one LLVM
-vector, which the compiler maps to whatever registers the processor has. Rows are padded with
-zeros to a multiple of 16 numbers. Their width must be known at compile time, so it travels in a
-type: the `lanes` argument is an empty array of records of that size. Each width is compiled once.
+LLVM does not vectorise the short loops over a rank, so kernels hold a whole row in LLVM vectors
+of 16 numbers, which the compiler maps to whatever registers the processor has. (It would break one
+vector of 48 into single numbers.) Rows are padded with zeros to whole vectors. Their width must be
+known at compile time, so it travels in a type: the `lanes` argument is an empty array of records of
+that size. Each width is compiled once.
 """
 
 import operator
-from functools import cache
+from functools import cache, partial, reduce
 from math import prod
 from typing import Any
 
@@ -66,15 +67,26 @@ class Row(types.Type):
 class _RowModel(models.PrimitiveModel):
     def __init__(self, manager: Any, row: Row) -> None:
         scalar = manager.lookup(row.dtype).get_value_type()
-        super().__init__(manager, row, ir.VectorType(scalar, row.width))
+        super().__init__(
+            manager, row, ir.ArrayType(ir.VectorType(scalar, LANES), row.width // LANES)
+        )
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any, row: Row) -> Any:
+def _address(context: Any, builder: Any, signature: Any, args: Any, width: int) -> Any:
     """Point to row ``args[1]`` of ``args[0]``, a contiguous array cut into rows of this width."""
     data = context.make_array(signature.args[0])(context, builder, args[0]).data
     index = context.cast(builder, args[1], signature.args[1], types.intp)
-    start = builder.gep(data, [builder.mul(index, index.type(row.width))], inbounds=True)
-    return builder.bitcast(start, context.get_value_type(row).as_pointer())
+    return builder.gep(data, [builder.mul(index, index.type(width))], inbounds=True)
+
+
+def _places(context: Any, builder: Any, signature: Any, args: Any, row: Row) -> list[Any]:
+    """Point to each vector of that row."""
+    start, kind = (
+        _address(context, builder, signature, args, row.width),
+        context.get_value_type(row),
+    )
+    start = builder.bitcast(start, kind.element.as_pointer())
+    return [builder.gep(start, [_INT32(k)], inbounds=True) for k in range(kind.count)]
 
 
 def _pick(builder: Any, vector: Any, positions: Any) -> Any:
@@ -82,12 +94,13 @@ def _pick(builder: Any, vector: Any, positions: Any) -> Any:
     return builder.shuffle_vector(vector, vector, mask)
 
 
-def _as_row(context: Any, builder: Any, value: Any, kind: Any, row: Row) -> Any:
+def _vectors(context: Any, builder: Any, value: Any, kind: Any, row: Row) -> list[Any]:
+    """The vectors of a row, or those of a number repeated along one."""
     if kind == row:
-        return value
+        return cgutils.unpack_tuple(builder, value, row.width // LANES)
     scalar = context.cast(builder, value, kind, row.dtype)
-    single = builder.insert_element(context.get_value_type(row)(None), scalar, _INT32(0))
-    return _pick(builder, single, [0] * row.width)
+    single = builder.insert_element(ir.VectorType(scalar.type, LANES)(None), scalar, _INT32(0))
+    return [_pick(builder, single, [0] * LANES)] * (row.width // LANES)
 
 
 @intrinsic
@@ -96,7 +109,8 @@ def load(typing: Any, matrix: Any, index: Any, lanes: Any) -> Any:
     row = Row(matrix.dtype, lanes.dtype.size)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, signature, args, row), align=4)
+        places = _places(context, builder, signature, args, row)
+        return cgutils.pack_array(builder, [builder.load(place, align=4) for place in places])
 
     return row(matrix, index, lanes), emit
 
@@ -106,7 +120,8 @@ def store(typing: Any, matrix: Any, index: Any, row: Any) -> Any:
     """``matrix[index] = row``."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], _address(context, builder, signature, args, row), align=4)
+        for k, place in enumerate(_places(context, builder, signature, args, row)):
+            builder.store(builder.extract_value(args[2], k), place, align=4)
 
     return types.void(matrix, index, row), emit
 
@@ -116,9 +131,9 @@ def add_to(typing: Any, matrix: Any, index: Any, row: Any) -> Any:
     """``matrix[index] += row``."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = _address(context, builder, signature, args, row)
-        added = builder.fadd(builder.load(address, align=4), args[2], flags=_FAST)
-        builder.store(added, address, align=4)
+        for k, place in enumerate(_places(context, builder, signature, args, row)):
+            terms = builder.load(place, align=4), builder.extract_value(args[2], k)
+            builder.store(builder.fadd(*terms, flags=_FAST), place, align=4)
 
     return types.void(matrix, index, row), emit
 
@@ -129,7 +144,8 @@ def prefetch(typing: Any, matrix: Any, index: Any, lanes: Any) -> Any:
     row = Row(matrix.dtype, lanes.dtype.size)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        start = builder.bitcast(_address(context, builder, signature, args, row), cgutils.voidptr_t)
+        start = _address(context, builder, signature, args, row.width)
+        start = builder.bitcast(start, cgutils.voidptr_t)
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t] + [_INT32] * 3)
         hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         for offset in range(0, row.width * row.dtype.bitwidth // 8, _CACHE_LINE):
@@ -156,8 +172,7 @@ def number(typing: Any, matrix: Any, index: Any) -> Any:
     """``matrix.ravel()[index]``."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = _address(context, builder, signature, args, Row(matrix.dtype, 1))
-        return builder.extract_element(builder.load(address), _INT32(0))
+        return builder.load(_address(context, builder, signature, args, 1))
 
     return matrix.dtype(matrix, index), emit
 
@@ -167,10 +182,8 @@ def total(typing: Any, row: Any) -> Any:
     """``row.sum()``."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        parts = [_pick(builder, args[0], range(k, k + LANES)) for k in range(0, row.width, LANES)]
-        vector = parts[0]
-        for part in parts[1:]:
-            vector = builder.fadd(vector, part, flags=_FAST)
+        vectors = _vectors(context, builder, args[0], row, row)
+        vector = reduce(partial(builder.fadd, flags=_FAST), vectors)
         for half in (8, 4, 2, 1):
             low, high = (_pick(builder, vector, range(k, k + half)) for k in (0, half))
             vector = builder.fadd(low, high)
@@ -184,8 +197,12 @@ def bits_above(typing: Any, row: Any, bound: Any) -> Any:
     """``row > bound`` as the bits of an integer, for a row of 64."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        above = builder.fcmp_ordered(">", args[0], _as_row(context, builder, args[1], bound, row))
-        return builder.bitcast(above, ir.IntType(64))
+        bits = ir.IntType(64)(0)
+        for k, least in enumerate(_vectors(context, builder, args[1], bound, row)):
+            above = builder.fcmp_ordered(">", builder.extract_value(args[0], k), least)
+            above = builder.zext(builder.bitcast(above, ir.IntType(LANES)), bits.type)
+            bits = builder.or_(bits, builder.shl(above, bits.type(LANES * k)))
+        return bits
 
     return types.uint64(row, bound), emit
 
@@ -196,8 +213,12 @@ def _define(instruction: str, *operators: Any) -> None:
     @intrinsic
     def apply(typing: Any, left: Any, right: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            operand = _as_row(context, builder, args[1], right, left)
-            return getattr(builder, instruction)(args[0], operand, flags=_FAST)
+            operands = (
+                _vectors(context, builder, *side, left)
+                for side in zip(args, signature.args, strict=True)
+            )
+            operation = partial(getattr(builder, instruction), flags=_FAST)
+            return cgutils.pack_array(builder, list(map(operation, *operands)))
 
         return left(left, right), emit
 
