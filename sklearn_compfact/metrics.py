@@ -9,6 +9,7 @@ from sklearn.utils.metadata_routing import MetadataRequest
 from ._data.ids import Place, read_ids
 from ._data.table import read_numbers, read_outcomes, read_weights, split_columns
 from ._data.vocabulary import Vocabulary
+from ._kernels.hashing import sorted_distinct
 from ._parameters import check_count
 
 __all__ = [
@@ -122,13 +123,13 @@ def _hits(relevant: Any, recommended: Any, k: int) -> tuple[np.ndarray, ...]:
     true_keys, keys = (
         users.encode(u).astype(np.int64) * len(items) + items.encode(i) for u, i in (truth, lists)
     )
-    if not len(true_keys := np.unique(true_keys)):
+    if not len(true_keys := sorted_distinct(true_keys)):
         raise ValueError("relevant is empty.")
     keys = keys[np.argsort(keys // len(items), kind="stable")]
     user = keys // len(items)
     position = np.arange(len(user)) - np.searchsorted(user, user)
     once = np.unique(keys, return_index=True)[1]
-    hits = once[(position[once] < k) & np.isin(keys[once], true_keys)]
+    hits = once[(position[once] < k) & np.isin(keys[once], true_keys, assume_unique=True)]
     judged, n_relevant = np.unique(true_keys // len(items), return_counts=True)
     return np.searchsorted(judged, user[hits]), position[hits], n_relevant
 

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import count
+from sys import getrefcount
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
@@ -95,10 +96,15 @@ def _exact_below(dtype: Any) -> float:
     return 2.0 ** min(np.finfo(dtype).nmant + 1, 53)
 
 
+def plainly_ids(values: list[Any]) -> bool:
+    """A quick test that all values are Python integers, or all are strings that are not blank."""
+    types = set(map(type, values))
+    return types <= {int} or (types == {str} and all(map(str.strip, values)))
+
+
 def checked_column(distinct: list[Any], codes: np.ndarray, place: Place) -> Column:
     """Check each distinct value once, and blame the first row that holds a bad one."""
-    types = set(map(type, distinct))
-    if types <= {int} or (types == {str} and all(map(str.strip, distinct))):
+    if plainly_ids(distinct):
         return Column(id_array(distinct), codes, place)
     first_rows = np.unique(codes, return_index=True)[1] if len(codes) > 1 else codes
     ids: list[Any] = [None] * len(distinct)
@@ -140,7 +146,9 @@ def _representatives(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _read_references(values: np.ndarray, place: Place) -> Column:
-    """Most object arrays point to few objects many times over: look at each object once."""
+    """Many object arrays point to few objects many times over: look at each object once."""
+    if np.median(list(map(getrefcount, values[:: len(values) // FEW]))) < 5:  # This one does not.
+        return _read_objects(values.tolist(), place)
     rows, codes = _representatives(np.frombuffer(values.tobytes(), dtype=np.intp))
     with suppress(TypeError, ValueError):  # The plain reading below names the first bad row.
         column = _read_objects(values[rows].tolist(), place)

@@ -4,6 +4,7 @@ Keys that lie close together index a plain array. Others go into an open-address
 with a power-of-two number of ``(key, code)`` rows. In both, a code of -1 marks a free place.
 """
 
+from math import sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -95,14 +96,22 @@ def translate(mapping: np.ndarray, codes: np.ndarray) -> np.ndarray:
 
 def sorted_distinct(keys: np.ndarray) -> np.ndarray:
     """``np.unique`` of integers, several times faster."""
-    keys = np.sort(keys).astype(np.int64, copy=False)
+    keys = keys.astype(np.int64, copy=False)
+    if len(keys) > 1000 and (span := int(keys.max()) - (lowest := int(keys.min()))) < 8 * len(keys):
+        present = np.zeros(span + 1, dtype=bool)
+        present[keys - lowest] = True
+        return np.flatnonzero(present) + lowest
+    keys = np.sort(keys)
     return keys[np.append(True, keys[1:] != keys[:-1])] if len(keys) else keys
 
 
 def factorize(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct keys, and the position of each key among them."""
     # A sample meets nearly every row's key, so most rows need only a look-up, which is parallel.
-    distinct = sorted_distinct(keys[:: 1 + min(len(keys) >> 17, 15)])
+    # Its stride is not whole, or it would keep missing the same keys of a periodic column.
+    stride = 1 + min(len(keys) >> 17, 16) * sqrt(0.9)
+    sample = keys[np.arange(0, len(keys) - 1, stride).astype(np.intp)] if stride > 1 else keys
+    distinct = sorted_distinct(sample)
     codes = find(build_table(distinct), keys)
     missed = np.flatnonzero(codes < 0)
     others = keys[missed]

@@ -5,6 +5,7 @@ import numpy as np
 from .._data.comparisons import Comparisons, group_by_user, starts_of
 from .._data.ids import Column, Place
 from .._data.table import Table
+from .._kernels.hashing import sorted_distinct
 from .._solvers.contract import Tastes
 from .._solvers.frozen import frozen, solve_users
 from .model import Model
@@ -54,7 +55,7 @@ def fold_in(model: Model, table: Table, sampled_losers: bool, history: str) -> M
         adds = (data.user_weight < weight * (1 - 1e-4)) & (not sampled_losers)
         adds[old_keys[(missing > 0).any(axis=1)] >> _SHIFT] = True
     still = adds[old_keys >> _SHIFT]
-    keys = np.union1d(old_keys[still], new_keys)
+    keys = sorted_distinct(np.concatenate([old_keys[still], new_keys]))
     old, new = np.searchsorted(keys, old_keys[still]), np.searchsorted(keys, new_keys)
     past, results = np.zeros((2, len(keys)), data.dtype), np.zeros((len(keys), 2), np.int64)
     past[:, old], results[old] = old_state[:, still], old_results[still]

@@ -10,6 +10,7 @@ import numpy as np
 from .._data.ids import Column
 from .._data.vocabulary import Vocabulary
 from .._kernels import predict, top
+from .._kernels.hashing import sorted_distinct
 from .._kernels.links import FLATTENING
 from .._kernels.rows import lanes_of
 from .._kernels.threads import run, run_rows
@@ -129,7 +130,7 @@ class Model:
 
         `banned` holds positions in `user`, and for each an item that this user must not get.
         """
-        keys = _NO_KEYS if banned is None else np.unique(banned[0] * len(allowed) + banned[1])
+        keys = _NO_KEYS if banned is None else sorted_distinct(banned[0] * len(allowed) + banned[1])
         items, scores = np.empty((len(user), n), np.int32), np.empty((len(user), n))
         for cohort, rows, codes in self.by_cohort(user):
             rules = allowed, keys, keys if banned is None else np.arange(len(user))[rows]

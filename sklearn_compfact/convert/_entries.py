@@ -1,21 +1,22 @@
 """Ratings, rankings and choices in one form: lists whose entries have values."""
 
 from collections.abc import Iterable, Sequence
+from itertools import chain, compress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._data.comparisons import starts_of
-from .._data.ids import Column, Place, is_blank, read_ids
+from .._data.ids import Column, Place, read_ids
 from .._data.vocabulary import Vocabulary
 from .._kernels import lists
-from .._kernels.hashing import factorize, translate
+from .._kernels.hashing import factorize, sorted_distinct, translate
 from .._kernels.lists import N_TASKS
 from .._kernels.threads import run
 from .._limits import MAX_ROWS, check_limit
 from .._parameters import check_count, check_flag, generator
 from ._result import Pairs, finish
-from ._source import Source, encode, listed, warn_of_unused
+from ._source import Source, blank_cells, encode, listed, warn_of_unused
 
 _COLLECTIONS = list, tuple, set, frozenset, np.ndarray
 
@@ -41,7 +42,7 @@ def long_entries(source: Source, user: Any, group: Any, item: Any, value: np.nda
 def row_entries(users: Column, rows: Any, items: Any, values: Any, name: str) -> Entries:
     """Gather entries from a table with one list a row; `rows` tells each entry's row."""
     rows = np.array(rows, dtype=np.int64)
-    warn_of_unused(len(users.codes) - len(np.unique(rows)), "rows that list no item")
+    warn_of_unused(len(users.codes) - len(sorted_distinct(rows)), "rows that list no item")
     place = Place(name, rows=rows if users.place.rows is None else users.place.rows[rows])
     user = Column(users.ids, users.codes[rows], place._replace(name=users.place.name))
     return Entries(user, rows, read_ids(items, place), np.array(values, dtype=np.float64))
@@ -62,17 +63,23 @@ def row_lists(source: Source, names: Any) -> tuple[Iterable[Any], str]:
     return cells, source.place(names).name
 
 
-def flatten(answers: Iterable[Sequence[Any]]) -> tuple[list[int], list[Any], list[int]]:
+def _chained(lists: Sequence[Sequence[Any]]) -> tuple[list[Any], np.ndarray]:
+    """The entries of all lists, and the list that each comes from."""
+    lengths = np.fromiter(map(len, lists), np.int64, len(lists))
+    return list(chain.from_iterable(lists)), np.arange(len(lists)).repeat(lengths)
+
+
+def flatten(answers: Iterable[Sequence[Any]]) -> tuple[np.ndarray, list[Any], np.ndarray]:
     """The row, the item and the place of each entry. A nested list is a tie; a blank is nothing."""
-    rows, items, places = [], [], []
-    for row, entries in enumerate(answers):
-        for place, entry in enumerate(entries):
-            for item in sorted(entry, key=str) if isinstance(entry, _COLLECTIONS) else (entry,):
-                if not is_blank(item):
-                    rows.append(row)
-                    items.append(item)
-                    places.append(place)
-    return rows, items, places
+    items, rows = _chained(list(answers))
+    places = np.arange(len(rows)) - starts_of(np.bincount(rows))[rows]
+    if any(issubclass(kind, _COLLECTIONS) for kind in set(map(type, items))):
+        items, ties = _chained(
+            [sorted(e, key=str) if isinstance(e, _COLLECTIONS) else (e,) for e in items]
+        )
+        rows, places = rows[ties], places[ties]
+    filled = ~blank_cells(items)
+    return rows[filled], list(compress(items, filled.tolist())), places[filled]
 
 
 def _levels(values: np.ndarray) -> tuple[np.ndarray, int]:

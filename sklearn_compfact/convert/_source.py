@@ -8,7 +8,7 @@ from unicodedata import normalize
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from .._data.ids import Column, Place, holds_strings, is_blank, read_ids
+from .._data.ids import Column, Place, holds_strings, is_blank, plainly_ids, read_ids
 from .._data.vocabulary import Vocabulary
 from .._limits import MAX_ROWS, check_limit
 from .._parameters import check_choice
@@ -32,7 +32,9 @@ def blank_cells(values: Any) -> np.ndarray:
         column = nw.from_native(values, series_only=True)
         if column.dtype.is_numeric():
             return np.isnan(column.cast(nw.Float64).to_numpy())
-    return np.fromiter(map(is_blank, listed(values)), bool, len(values))
+    if plainly_ids(values := listed(values)):
+        return np.zeros(len(values), bool)
+    return np.fromiter(map(is_blank, values), bool, len(values))
 
 
 def warn_of_unused(count: int, what: str) -> None:
