@@ -2,8 +2,13 @@
 
 import numpy as np
 
+from .._kernels import item_update
+from .._kernels.compiler import Kernel
 from .._kernels.dense import cross, times
-from .._kernels.rows import padded
+from .._kernels.gradient import centre_rows
+from .._kernels.item_update import ItemState
+from .._kernels.rows import aligned_zeros, lanes_of, padded
+from .._kernels.threads import ROWS_PER_TASK, run_rows
 
 # Each prior variance has one pseudo-observation, of this size.
 _FACTOR_HINT, _BIAS_HINT = 0.01, 0.3
@@ -14,12 +19,8 @@ def _column_sums(matrix: np.ndarray) -> np.ndarray:
     return np.einsum("ik->k", matrix)  # Several times faster than sum() on short rows.
 
 
-def _dots(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    return np.einsum("ik,ik->i", left, right)
-
-
-def _column_dots(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    return np.einsum("ik,ik->k", left, right)
+def _column_squares(matrix: np.ndarray) -> np.ndarray:
+    return np.einsum("ik,ik->k", matrix, matrix)
 
 
 class Items:
@@ -33,7 +34,7 @@ class Items:
         self.rank = mean.shape[1] - 1
         self.mean, self.variance = padded(mean, mean.dtype), padded(variance, mean.dtype)
         self.prior = padded(prior[None], mean.dtype)[0]
-        self._velocity = self._newton = np.zeros_like(self.mean)
+        self._velocity, self._newton = aligned_zeros((2, *self.mean.shape), mean.dtype)
         self._stride = np.ones(len(mean), mean.dtype)
         self._decrement = np.zeros_like(self.prior)
 
@@ -47,60 +48,54 @@ class Items:
         """The items' and their priors' part of the objective."""
         used = self.prior > 0
         prior, hints = self.prior[used], self._hints[used]
-        second_moment = _column_sums(self.mean**2 + self.variance)[used] + hints
+        second_moment = (_column_squares(self.mean) + _column_sums(self.variance))[used] + hints
         logs = _column_sums(np.log(self.variance + ~used))[used] + np.log(hints)
         counted = (len(self.mean) + 1) * (np.log(prior, dtype=np.float64) - 1)
         return float((second_moment / prior - logs + counted).sum() / 2)
 
     def explained(self) -> np.ndarray:
         """For each component, the share of its prior variance that the data pin down."""
-        squares = _column_dots(self.mean, self.mean)
+        squares = _column_squares(self.mean)
         return squares[: self.rank] / (len(self.mean) * self.prior[: self.rank])
+
+    @property
+    def _state(self) -> ItemState:
+        return ItemState(self.mean, self.variance, self._newton, self._velocity, self._stride)
+
+    def _sums(self, kernel: Kernel, evidence: np.ndarray, prior: np.ndarray) -> np.ndarray:
+        """Run a pass over the items, and return its two sums for each column."""
+        sums = np.empty((-(-len(self.mean) // ROWS_PER_TASK), 2, len(prior)), prior.dtype)
+        priors = np.array([prior, 1 / np.where(prior > 0, prior, 1)])
+        run_rows(kernel, len(self.mean), self._state, evidence, priors, sums, lanes_of(sums))
+        return sums.sum(axis=0)
 
     def learn(self, evidence: np.ndarray, patient: bool) -> float:
         """Take in the users' evidence. Return an estimate of the nats still to be gained.
 
         While `patient`, no component's prior may shrink, so that weak ones have time to form.
+
+        All coordinates take their own Newton step at once, so they overshoot where they are
+        coupled, and crawl along chains of items. A secant rule shortens each item's step against
+        the first. Momentum by the Fletcher-Reeves ratio, dropped when it points uphill, cures the
+        second.
         """
-        curvature = np.ascontiguousarray(evidence[1::2])
-        pull = evidence[0::2] + curvature * self.mean
-        prior = self.prior
+        prior, hints = self.prior, self._hints
         for _ in range(2):  # MacKay's update, which prunes much faster than EM.
-            variance = prior / (1 + prior * curvature)
-            mean = variance * pull
-            n_determined = _column_dots(variance, curvature)
-            prior = (_column_dots(mean, mean) + self._hints) / (n_determined + 1)
+            squares, n_determined = self._sums(item_update.weigh, evidence, prior)
+            prior = (squares + hints) / (n_determined + 1)
         if patient:
             prior[: self.rank] = np.maximum(prior, self.prior)[: self.rank]
         # A component that collapses would be carried through zero and out again.
-        self._velocity = self._velocity * np.minimum(prior / (self.prior + 1e-30), 1) ** 4
-        self.prior = prior
-        np.divide(prior, 1 + prior * curvature, out=self.variance)
-        precision = curvature + 1 / np.where(prior > 0, prior, 1)
-        return self._advance(self.variance * pull - self.mean, precision)
-
-    def _advance(self, newton: np.ndarray, precision: np.ndarray) -> float:
-        """Move along each coordinate's own Newton step.
-
-        All coordinates move at once, so they overshoot where they are coupled, and crawl along
-        chains of items. A secant rule shortens each item's step against the first. Momentum by
-        the Fletcher-Reeves ratio, dropped when it points uphill, cures the second.
-        """
-        last = self._newton * precision
-        repeated = _dots(newton, last) / (_dots(self._newton, last) + 1e-5)
-        self._stride = np.clip(self._stride / np.clip(1 - repeated, 0.7, 3), 0.05, 1)
-        gradient = newton * precision
-        move = newton * self._stride[:, None]
-        decrement, downhill = _column_dots(move, gradient), _column_dots(self._velocity, gradient)
+        brake = np.minimum(prior / (self.prior + 1e-30), 1) ** 4
+        decrement, downhill = self._sums(item_update.aim, evidence, prior)
         ratio = np.minimum(decrement, self._decrement) / (
             np.maximum(decrement, self._decrement) + 1e-30
         )
         momentum = np.minimum(ratio, _MOST_MOMENTUM) * (downhill > 0)
-        self._velocity = move + self._velocity * momentum
-        self._newton, self._decrement = newton, decrement
-        self.mean += self._velocity
-        self.mean -= _column_sums(self.mean) / len(self.mean)
-        return float(((decrement + momentum * downhill) / (1 - momentum)).sum())
+        item_update.move(self._state, momentum * brake, lanes_of(self.mean))
+        centre_rows(self.mean, lanes_of(self.mean))
+        self.prior, self._decrement = prior, decrement
+        return float(((decrement + momentum * brake * downhill) / (1 - momentum)).sum())
 
     def principal_basis(self, user_moment: np.ndarray) -> np.ndarray:
         """The change of basis that whitens the users and makes the items' columns orthogonal.
