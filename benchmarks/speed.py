@@ -167,12 +167,16 @@ def global_ranking() -> Rows:
 
 
 def search() -> Rows:
-    X, folds = winner_first(3000, 1000, 4, 300_000), UserStratifiedKFold(random_state=0)
-    own = PairwiseMatrixFactorizationCV(cv=folds, random_state=0).fit(X)
+    folds = UserStratifiedKFold(random_state=0)
+    own = PairwiseMatrixFactorizationCV(cv=folds, random_state=0)
     ranks = {"n_components": own.n_components}
     grid = GridSearchCV(Model(), ranks, scoring=neg_log_loss_scorer, cv=folds)
-    ours, theirs = race(lambda: own.fit(X), lambda: grid.fit(X), rounds=3)
-    yield faster("Rank selection, 300,000 rows, 10 ranks", ours, "`GridSearchCV`", theirs)
+    for sizes in ((500, 100, 2, 30_000), (3000, 1000, 4, 300_000), (2000, 300, 7, 200_000)):
+        X = winner_first(*sizes)
+        own.fit(X)
+        ours, theirs = race(partial(own.fit, X), partial(grid.fit, X), rounds=3)
+        work = f"Choosing among 10 ranks, {len(X):,} rows of rank {sizes[2]}"
+        yield faster(work, ours, "`GridSearchCV`", theirs)
 
 
 def self_merge(table: pd.DataFrame, value: str) -> pd.DataFrame:
@@ -229,6 +233,9 @@ def scale() -> Rows:
     extra = (memory() - before) / len(huge)
     base, time = race(lambda: Model().fit(train), lambda: Model().fit(huge), rounds=3)
     yield slower(f"Fit on 50 million rows ({extra:.0f} bytes a row)", time, "5 million", base)
+    wide = winner_first(50_000, 1_000_000, 8, N_ROWS)
+    (time,) = race(lambda: Model().fit(wide), rounds=3)
+    yield slower("Fit on 5 million rows of a million items", time, "10,000 items", base)
 
 
 def threads() -> Rows:

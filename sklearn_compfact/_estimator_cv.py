@@ -24,6 +24,9 @@ from ._progress import progress_bar
 from ._solvers.contract import Settings
 from .metrics import pairwise_log_loss
 
+# A fit cut down to a lower rank then turns its factors for dozens of sweeps, to little gain.
+_PATH_TOL = 3e-3
+
 
 def _at_rank(settings: Settings, rank: int) -> Settings:
     return replace(settings, rank=rank, personal=rank > 0)
@@ -46,6 +49,8 @@ def _path_losses(
             if model is None or model.population.rank > rank or rank == 0:
                 lower = _at_rank(settings, rank)
                 start = problem.warm_start(model, lower) if model and rank else None
+                if start and settings.solver == "variational" and settings.tol is None:
+                    lower = replace(lower, tol=_PATH_TOL)
                 model, _ = problem.solve(lower, start)
                 margin = model.margins(test.user, test.first, test.second, positioned=True)
                 chances = probability(settings.link, margin)

@@ -47,6 +47,12 @@ def test_one_or_two_threads_give_identical_factors(large, params):
     assert numba.get_num_threads() == before
 
 
+@pytest.mark.filterwarnings("ignore:The items")
+def test_threads_share_a_large_catalogue_without_changing_it():
+    rows = make_comparisons(900, 120_000, 3, 200_000, random_state=0)
+    assert_array_equal(factors(rows, n_threads=1), factors(rows, n_threads=2))
+
+
 def test_joblib_workers_that_ask_for_more_threads_than_they_have(large):
     model = PairwiseMatrixFactorization(max_iter=6, n_threads=64, random_state=0)
     for result in Parallel(2)(delayed(model.fit)(*large) for _ in range(2)):
@@ -72,8 +78,10 @@ print(len(digests), len(set(digests)))
 
 def test_a_fresh_compilation_and_the_cache_give_identical_results(python, tmp_path):
     env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
-    fresh, cached = (python(PRELUDE + f"print(digest({n}))", env=env) for n in (1, 2))
-    assert fresh == cached
+    fresh = python(PRELUDE + "print(digest(2))", env=env)
+    binaries = len(list(tmp_path.rglob("sweep.*.nbc")))
+    assert python(PRELUDE + "print(digest(1))", env=env) == fresh
+    assert len(list(tmp_path.rglob("sweep.*.nbc"))) == binaries == 1
 
 
 def test_small_work_starts_no_threads_and_imports_no_extras(python):

@@ -7,6 +7,7 @@ cores that the next kernel needs.
 from typing import Any
 
 import numpy as np
+import scipy.linalg
 
 from .compiler import kernel, step
 from .elementary import logarithm
@@ -126,6 +127,11 @@ def cross(left: np.ndarray, right: np.ndarray, n_columns: int) -> np.ndarray:
     parts = aligned_zeros((1 + len(left) // 4096, n_columns, left.shape[1]), left.dtype)
     _cross(left, right, parts, lanes_of(left))
     return parts.sum(axis=0, dtype=np.float64)[:, :n_columns]
+
+
+def eigen(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """``eigh`` by the one method that leaves BLAS's threads asleep at these sizes."""
+    return scipy.linalg.eigh(matrix, driver="ev", check_finite=False)
 
 
 @kernel

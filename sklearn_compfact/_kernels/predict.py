@@ -45,8 +45,8 @@ def _find_cells(
             lows[k] += half * (cell_item[np.uint64(lows[k] + half)] <= items[np.uint64(rows[k])])
             sizes[k] -= half
     for k in range(n_searches):
-        t = np.uint64(rows[k])
-        cells[t] = lows[k] if cell_item[np.uint64(lows[k])] == items[t] else -1
+        row = np.uint64(rows[k])
+        cells[row] = lows[k] if cell_item[np.uint64(lows[k])] == items[row] else -1
 
 
 @kernel

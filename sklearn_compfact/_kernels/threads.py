@@ -94,7 +94,9 @@ def _on_threads(n_threads: int, address: int, args: tuple[Any, ...]) -> None:
 def _address(task_loop: Any, args: tuple[Any, ...]) -> int:
     key = task_loop, compute_fingerprint(args)  # Thirty times faster than finding the types.
     if key not in _addresses:
-        compiled = task_loop.get_compile_result(types.none(*numba.typeof(args)))
+        # A signature with a return type would be cached apart from that of a direct call.
+        task_loop.compile(kinds := tuple(numba.typeof(args)))
+        compiled = task_loop.overloads[kinds]
         _addresses[key] = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
     return _addresses[key]
 

@@ -102,11 +102,12 @@ def _search(
             store(values, 0, fits)
             low, high = _span(cell_start, queries[q])
             while hopefuls:
-                k = np.int64(trailing_zeros(hopefuls))
+                lane = np.int64(trailing_zeros(hopefuls))
                 hopefuls &= hopefuls - np.uint64(1)
-                item, seen = chunk * CHUNK + k, cell_item[low:high]
-                if values[k] > scores[q, 0] and _permits(rules, q, item) and not _holds(seen, item):
-                    _replace_worst(scores[q], items[q], n, np.float64(values[k]), item)
+                item, seen = chunk * CHUNK + lane, cell_item[low:high]
+                value = np.float64(values[lane])
+                if value > scores[q, 0] and _permits(rules, q, item) and not _holds(seen, item):
+                    _replace_worst(scores[q], items[q], n, value, item)
     for q in range(start, stop):
         for size in range(n - 1, 0, -1):
             last_score, last = scores[q, size], np.int64(items[q, size])

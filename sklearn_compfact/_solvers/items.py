@@ -4,7 +4,7 @@ import numpy as np
 
 from .._kernels import item_update
 from .._kernels.compiler import Kernel
-from .._kernels.dense import cross, times
+from .._kernels.dense import cross, eigen, times
 from .._kernels.gradient import centre_rows
 from .._kernels.item_update import ItemState
 from .._kernels.rows import aligned_zeros, lanes_of, padded
@@ -103,9 +103,9 @@ class Items:
         It leaves utilities alone and gathers the signal in few components, which sweeps by
         themselves do only slowly.
         """
-        values, vectors = np.linalg.eigh((user_moment + user_moment.T) / 2)
+        values, vectors = eigen((user_moment + user_moment.T) / 2)
         root = vectors * np.sqrt(np.maximum(values, 1e-6)) @ vectors.T
-        axes = np.linalg.eigh(root @ cross(self.mean, self.mean, self.rank) @ root)[1][:, ::-1]
+        axes = eigen(root @ cross(self.mean, self.mean, self.rank) @ root)[1][:, ::-1]
         # Eigenvectors come with either sign, and rounding must not choose it.
         signs = np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(self.rank)])
         change = np.eye(self.rank + 1)

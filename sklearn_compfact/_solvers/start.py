@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import logit, ndtri
 
 from .._data.comparisons import Comparisons
-from .._kernels.dense import cross, times
+from .._kernels.dense import cross, eigen, times
 from .._kernels.links import PROBIT
 from .._kernels.rows import aligned_zeros, padded, padded_width
 from .contract import Factors, Settings, point_estimate
@@ -29,7 +29,7 @@ def usable_rank(settings: Settings, n_users: int, n_items: int) -> int:
 
 def _orthonormal(basis: np.ndarray, size: int) -> np.ndarray:
     """Whiten the columns. Null directions become zero, where scaling them up would blow up."""
-    values, vectors = np.linalg.eigh(cross(basis, basis, size))
+    values, vectors = eigen(cross(basis, basis, size))
     real = values > values[-1] * 1e-6
     return times(basis, vectors * real / np.sqrt(np.where(real, values, 1)))
 
@@ -58,7 +58,7 @@ def sketch_items(shards: Shards, settings: Settings, rank: int) -> Sketch:
             (image,) = shards.total(Shard.power_step, win_rate, padded(basis * scale, dtype))
             image *= scale
         product = cross(basis, image, size)
-        vectors = np.linalg.eigh(product + product.T)[1][:, ::-1][:, :rank]
+        vectors = eigen(product + product.T)[1][:, ::-1][:, :rank]
         directions = (times(basis, vectors) * scale)[:, :rank]
         # Eigenvectors come with either sign, and rounding must not choose it.
         directions *= np.where((directions * noise[:, :1]).sum(axis=0) < 0, -1, 1)
