@@ -168,7 +168,7 @@ def global_ranking() -> Rows:
 
 def search() -> Rows:
     folds = UserStratifiedKFold(random_state=0)
-    own = PairwiseMatrixFactorizationCV(cv=folds, random_state=0)
+    own = PairwiseMatrixFactorizationCV((*range(7), 8, 12, 16), cv=folds, random_state=0)
     ranks = {"n_components": own.n_components}
     grid = GridSearchCV(Model(), ranks, scoring=neg_log_loss_scorer, cv=folds)
     for sizes in ((500, 100, 2, 30_000), (3000, 1000, 4, 300_000), (2000, 300, 7, 200_000)):

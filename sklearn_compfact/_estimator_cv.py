@@ -66,8 +66,9 @@ class PairwiseMatrixFactorizationCV(BaseFactorization):
 
     Parameters
     ----------
-    n_components : sequence of int, or int, default=(0, 1, 2, 3, 4, 5, 6, 8, 12, 16)
-        The ranks to try. An integer means every rank from 0 to it.
+    n_components : int or sequence of int, default=16
+        The ranks to try. An integer means every rank from 0 to it. Under the default solver, the
+        ranks that are more than the data support share one fit.
     cv : int, splitter or iterable of (train, test), default=5
         An integer is the number of folds. They are those of `UserItemKFold` if each user's pairs
         look derived from a ranking or from ratings, and else those of `UserStratifiedKFold`.
@@ -98,7 +99,7 @@ class PairwiseMatrixFactorizationCV(BaseFactorization):
 
     def __init__(
         self,
-        n_components: Iterable[int] | int = (0, 1, 2, 3, 4, 5, 6, 8, 12, 16),
+        n_components: Iterable[int] | int = 16,
         *,
         cv: Any = 5,
         n_jobs: int | None = None,

@@ -164,13 +164,16 @@ def test_the_cv_estimator_scores_like_a_grid_search(planted):
     )
 
 
-@pytest.mark.parametrize(("rank", "quirk"), [(0, 1.0), (2, 0.0), (3, 0.7), (5, 0.3)])
-def test_the_cv_estimator_with_one_ranking_a_user(rank, quirk):
+@pytest.mark.parametrize(
+    ("rank", "quirk", "length"),
+    [(0, 1.0, 12), (2, 0.0, 12), (3, 0.7, 12), (5, 0.3, 12), (10, 0.3, 25)],
+)
+def test_the_cv_estimator_with_one_ranking_a_user(rank, quirk, length):
     rng = np.random.default_rng(rank)
     utilities = planted_utilities(500, 30, rank, rng, shared=0.5) + quirk * rng.normal(
         size=(500, 30)
     )
-    X = ranked_pairs(utilities, rng.permuted(np.tile(np.arange(30), (500, 1)), axis=1)[:, :12])
+    X = ranked_pairs(utilities, rng.permuted(np.tile(np.arange(30), (500, 1)), axis=1)[:, :length])
     assert abs(PairwiseMatrixFactorizationCV(random_state=0).fit(X).n_components_ - rank) <= 1
 
 
