@@ -104,7 +104,7 @@ def leaderboard(
     rng, table = generator(random_state), read_table(X, y, sample_weight)
     groups = table.user if groups is None else read_groups(groups, len(table))
     units = np.unique(groups[table.has_evidence()], return_inverse=True)[1]
-    if (n_units := units.max(initial=0) + 1) < 2:
+    if (n_units := int(units.max(initial=0)) + 1) < 2:
         raise ValueError(
             "There is only one user or group to resample. Pass groups, such as one a row."
         )

@@ -88,7 +88,7 @@ def from_interactions(
     check_limit(len(winner) * n_negatives, MAX_ROWS, "pairs (lower n_negatives)")
 
     counts = np.bincount(stock[0] if stock else winner, minlength=len(items))
-    share = (counts / max(counts.max(), 1)) ** check_size("popularity", popularity)
+    share = (counts / counts.max(initial=1)) ** check_size("popularity", popularity)
     weights = np.ceil(share * 2**30).astype(np.int64).clip(1) * (counts > 0)
     has_losers = (np.bincount(owner, weights[winner] > 0) < np.count_nonzero(weights))[owner]
     if not has_losers.any():

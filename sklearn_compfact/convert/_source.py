@@ -37,7 +37,7 @@ def blank_cells(values: Any) -> np.ndarray:
     return np.fromiter(map(is_blank, values), bool, len(values))
 
 
-def warn_of_unused(count: int, what: str) -> None:
+def warn_of_unused(count: int | np.integer, what: str) -> None:
     if count:
         warnings.warn(f"Left out {count:,} {what}.", stacklevel=4)
 
