@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 from dask.distributed import Client, LocalCluster
 from measuring import forget_peak_memory, hardware, memory, seconds, winner_first
+from sklearn.callback import FitCallback
 
 from sklearn_compfact import PairwiseMatrixFactorization, distributed
 
@@ -29,16 +30,11 @@ def write(folder: str, n_rows: int) -> np.ndarray:
     return X[:N_TEST]
 
 
-class SweepClock:
+class SweepClock(FitCallback):
     """A scikit-learn callback that notes when each sweep ends."""
 
     def setup(self, estimator: Any, context: Any) -> None:
         self.times: list[float] = []
-
-    def teardown(self, estimator: Any, context: Any) -> None:
-        """Nothing to release."""
-
-    on_fit_task_begin = teardown
 
     def on_fit_task_end(self, estimator: Any, context: Any) -> None:
         self.times.append(time.perf_counter())

@@ -14,6 +14,7 @@ import numpy as np
 from matplotlib import colors, pyplot
 from measuring import hardware, seconds
 from scipy.sparse.linalg import svds
+from sklearn.callback import FitCallback
 
 from sklearn_compfact import PairwiseMatrixFactorization, theory
 from sklearn_compfact.datasets import make_comparisons
@@ -54,16 +55,11 @@ def compared(model: PairwiseMatrixFactorization, truth: Truth) -> tuple[np.ndarr
     return model.user_factors_, model.item_factors_, truth[0][model.users_], truth[1][model.items_]
 
 
-class ErrorCurve:
+class ErrorCurve(FitCallback):
     """A scikit-learn callback that records the aligned error after each step."""
 
     def __init__(self, truth: Truth) -> None:
         self.truth, self.errors = truth, []
-
-    def setup(self, estimator: Any, context: Any) -> None:
-        """Nothing to prepare."""
-
-    teardown = on_fit_task_begin = setup
 
     def on_fit_task_end(
         self, estimator: Any, context: Any, *, fitted_estimator: Any = None

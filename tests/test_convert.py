@@ -87,7 +87,7 @@ def test_columns_weights_and_groups(table):
     assert (pairs.sample_weight.tolist(), pairs.groups.tolist()) == ([2, 3], [0, 0])
     with pytest.raises(ValueError, match=r"no column 'user'. It has \['Left'"):
         from_outcomes(data)
-    for twins in (("x", "x "), ("GPT 4", "GPT\xa04"), ("Zo\xeb", "Zoe\u0308")):
+    for twins in (("x", "x "), ("GPT 4", "GPT\xa04"), ("Zo\xeb", "Zoe\u0308"), ("12", "１２")):
         with pytest.raises(ValueError, match=r"Row 0 of column 'second'.*differ only in"):
             from_outcomes(votes(table, ["left"], *twins))
     assert from_outcomes(votes(table, ["ｌｅｆｔ"], "x ", "y")).X.tolist()[0][1] == "x "

@@ -10,6 +10,7 @@ from dask.distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import log_loss
 from sklearn.base import clone
+from sklearn.callback import FitCallback
 from sklearn.model_selection import GridSearchCV
 
 from sklearn_compfact import PairwiseMatrixFactorization, distributed, load, save
@@ -134,16 +135,11 @@ def test_searches_and_bootstraps_run_on_joblibs_dask_back_end(planted):
     assert_array_equal(remote, work(1))
 
 
-class Killer:
+class Killer(FitCallback):
     """Kills one of the cluster's worker processes in the middle of a fit."""
 
     def __init__(self, pid):
         self.pid, self.fired = pid, False
-
-    def setup(self, estimator, context):
-        pass
-
-    teardown = on_fit_task_begin = setup
 
     def on_fit_task_end(self, estimator, context):
         if context.task_id == 5:

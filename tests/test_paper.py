@@ -5,6 +5,7 @@ import pytest
 import reference
 from numpy.testing import assert_allclose
 from scipy.stats import ortho_group
+from sklearn.callback import FitCallback
 
 from sklearn_compfact import PairwiseMatrixFactorization, theory
 from sklearn_compfact.datasets import make_comparisons
@@ -23,14 +24,9 @@ def sphere_truth(n_users, n_items, size, link="logistic"):
     )
 
 
-class Errors:
+class Errors(FitCallback):
     def __init__(self, truth):
         self.truth, self.values = truth, []
-
-    def setup(self, estimator, context):
-        pass
-
-    teardown = on_fit_task_begin = setup
 
     def on_fit_task_end(self, estimator, context, *, fitted_estimator=None):
         factors = fitted_estimator.user_factors_, fitted_estimator.item_factors_

@@ -4,6 +4,7 @@ import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import planted_utilities, ranked_pairs
 from sklearn.base import clone
+from sklearn.callback import FitCallback
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_score, cross_validate
 from sklearn.pipeline import make_pipeline
@@ -102,15 +103,9 @@ def test_weights_and_groups_are_routed(planted):
     assert_allclose(-search.cv_results_["mean_test_loss"], np.mean(losses))
 
 
-class Stopper:
+class Stopper(FitCallback):
     def __init__(self, after):
         self.after, self.seen, self.closed = after, [], False
-
-    def setup(self, estimator, context):
-        pass
-
-    def on_fit_task_begin(self, estimator, context):
-        pass
 
     def on_fit_task_end(self, estimator, context, *, fitted_estimator=None):
         if context.task_name == "iteration":

@@ -13,6 +13,8 @@ from .._data.vocabulary import Vocabulary
 from .._limits import MAX_ROWS, check_limit
 from .._parameters import check_choice
 
+_NARROW = {code + 0xFEE0: code for code in range(0x21, 0x7F)}  # Full-width ASCII, as in "１２".
+
 
 def plain(label: Any) -> str:
     """A label without its letter case, spaces and separators."""
@@ -44,7 +46,7 @@ def warn_of_unused(count: int | np.integer, what: str) -> None:
 
 def _as_read(text: str) -> str:
     """The one form of texts that a reader cannot tell apart."""
-    return " ".join(normalize("NFC", text).split())
+    return " ".join(normalize("NFC", text).translate(_NARROW).split())
 
 
 def _refuse_lookalikes(texts: list[str], columns: tuple[Column, ...]) -> None:
@@ -59,7 +61,7 @@ def _refuse_lookalikes(texts: list[str], columns: tuple[Column, ...]) -> None:
             row = (column.ids == odd)[column.codes].argmax()
             raise ValueError(
                 f"{column.place.at(row)}: the ids {other!a} and {text!a} differ only in their "
-                "spaces, or in how an accent is encoded. Spell them alike, or rename one."
+                "spaces or width, or in how an accent is encoded. Spell them alike, or rename one."
             )
 
 
