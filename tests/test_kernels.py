@@ -26,7 +26,7 @@ def problem(link, dtype, rank, scale, size=600):
 
 @pytest.mark.parametrize("link", LINKS)
 @pytest.mark.parametrize(("dtype", "tol"), [(np.float32, 3e-5), (np.float64, 1e-9)])
-@pytest.mark.parametrize("rank", [0, 3, 40])
+@pytest.mark.parametrize("rank", [0, 3, 20, 40])
 @pytest.mark.parametrize("scale", [0.01, 1, 12])
 def test_loss_and_gradient_match_numpy(link, dtype, tol, rank, scale):
     objective, point, rows = problem(link, dtype, rank, scale)

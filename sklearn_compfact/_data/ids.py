@@ -145,14 +145,18 @@ def _representatives(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return rows, codes
 
 
+def _repeats_objects(values: np.ndarray) -> bool:
+    """A guess from a sample. An object held once has about three references while it is counted."""
+    return bool(np.median(list(map(getrefcount, values[:: len(values) // FEW]))) >= 5)
+
+
 def _read_references(values: np.ndarray, place: Place) -> Column:
     """Many object arrays point to few objects many times over: look at each object once."""
-    if np.median(list(map(getrefcount, values[:: len(values) // FEW]))) < 5:  # This one does not.
-        return _read_objects(values.tolist(), place)
-    rows, codes = _representatives(np.frombuffer(values.tobytes(), dtype=np.intp))
-    with suppress(TypeError, ValueError):  # The plain reading below names the first bad row.
-        column = _read_objects(values[rows].tolist(), place)
-        return Column(column.ids, column.codes.take(codes), place)
+    if _repeats_objects(values):
+        rows, codes = _representatives(np.frombuffer(values.tobytes(), dtype=np.intp))
+        with suppress(TypeError, ValueError):  # The plain reading below names the first bad row.
+            column = _read_objects(values[rows].tolist(), place)
+            return Column(column.ids, column.codes.take(codes), place)
     return _read_objects(values.tolist(), place)
 
 

@@ -23,7 +23,7 @@ from .rows import (
     width_of,
     zeros,
 )
-from .threads import ROWS_PER_TASK, claimed, run
+from .threads import claimed, rows_of, run, tasks_for
 
 
 @step
@@ -137,9 +137,10 @@ def eigen(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 @kernel
 def _drain(queue: np.ndarray, parts: np.ndarray, out: np.ndarray) -> None:
     for task in claimed(queue):
-        sums = out[task * ROWS_PER_TASK : (task + 1) * ROWS_PER_TASK]
+        start, stop = rows_of(task, len(out))
+        sums = out[start:stop]
         for part in range(len(parts)):
-            values = parts[part, task * ROWS_PER_TASK :]
+            values = parts[part, start:]
             for t in range(len(sums)):
                 sums[t] += values[t]
                 values[t] = 0
@@ -152,5 +153,5 @@ def drain(parts: np.ndarray, n_rows: int) -> np.ndarray:
     """
     out = aligned_zeros(parts.shape[1:], parts.dtype)
     flat = parts.reshape(len(parts), -1), out.reshape(-1)
-    run(_drain, -(-out.size // ROWS_PER_TASK), n_rows, *flat)
+    run(_drain, tasks_for(out.size), n_rows, *flat)
     return out

@@ -8,7 +8,7 @@ from .compiler import kernel, step
 from .grouping import Layout
 from .links import BATCH, compare
 from .rows import Lanes, add_to, load, prefetch, store, total, zeros
-from .threads import ROWS_PER_TASK, claimed
+from .threads import claimed, rows_of
 
 _AHEAD = 6
 
@@ -82,7 +82,7 @@ def gradient(
 def clip_rows(queue: np.ndarray, factors: np.ndarray, rank: int, radius: float) -> None:
     """P_C: shorten each row whose first `rank` entries are longer than `radius`."""
     for task in claimed(queue):
-        for row in range(task * ROWS_PER_TASK, min((task + 1) * ROWS_PER_TASK, len(factors))):
+        for row in range(*rows_of(task, len(factors))):
             square = 0.0
             for k in range(rank):
                 square += np.float64(factors[row, k]) ** 2

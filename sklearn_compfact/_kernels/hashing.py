@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from .compiler import kernel, step
-from .threads import ROWS_PER_TASK, claimed, run_rows
+from .threads import claimed, rows_of, run_rows
 
 _NO_HASHES = np.empty((0, 2), dtype=np.int64)
 
@@ -53,7 +53,7 @@ def _find(
     codes: np.ndarray,
 ) -> None:
     for task in claimed(queue):
-        for row in range(task * ROWS_PER_TASK, min((task + 1) * ROWS_PER_TASK, len(codes))):
+        for row in range(*rows_of(task, len(codes))):
             key = keys[np.uint64(row * stride)]
             if len(hashed):
                 codes[np.uint64(row)] = hashed[_slot(hashed, key), 1]

@@ -10,7 +10,7 @@ import numpy as np
 
 from .compiler import kernel, step
 from .rows import Lanes, add_to, load, store, total, zeros
-from .threads import ROWS_PER_TASK, claimed
+from .threads import claimed, rows_of
 
 
 class ItemState(NamedTuple):
@@ -45,7 +45,7 @@ def weigh(
     prior = load(priors, 0, lanes)
     for task in claimed(queue):
         squares = determined = zeros(sums, lanes)
-        for item in range(task * ROWS_PER_TASK, min((task + 1) * ROWS_PER_TASK, len(state.mean))):
+        for item in range(*rows_of(task, len(state.mean))):
             mean, variance, curvature = _posterior(item, state, evidence, prior, lanes)
             squares += mean * mean
             determined += variance * curvature
@@ -69,7 +69,7 @@ def aim(
     prior, ridge = load(priors, 0, lanes), load(priors, 1, lanes)
     for task in claimed(queue):
         decrement = downhill = zeros(sums, lanes)
-        for item in range(task * ROWS_PER_TASK, min((task + 1) * ROWS_PER_TASK, len(state.mean))):
+        for item in range(*rows_of(task, len(state.mean))):
             mean, variance, curvature = _posterior(item, state, evidence, prior, lanes)
             newton, last = mean - load(state.mean, item, lanes), load(state.newton, item, lanes)
             gradient = newton * (curvature + ridge)

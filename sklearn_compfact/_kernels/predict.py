@@ -10,7 +10,7 @@ import numpy as np
 
 from .compiler import kernel, step
 from .rows import Lanes, load, prefetch, total
-from .threads import ROWS_PER_TASK, claimed
+from .threads import claimed, rows_of
 
 # A quirk counts once its cell's comparisons remove this share of its prior variance.
 LEAST_QUIRK_SHARE = 0.01
@@ -148,5 +148,6 @@ def predict(
     tables, seen, codes = (users, items), (cell_start, cell_item, quirks), (user, first, second)
     constants, found = (quirk_variance, position_bias, flattening), np.empty((5, _BATCH), np.int64)
     for task in claimed(queue):
-        for row in range(task * ROWS_PER_TASK, min((task + 1) * ROWS_PER_TASK, len(user)), _BATCH):
+        start, stop = rows_of(task, len(user))
+        for row in range(start, stop, _BATCH):
             _predict_batch(tables, seen, constants, codes, row, found, out, lanes)

@@ -81,10 +81,8 @@ def _address(context: Any, builder: Any, signature: Any, args: Any, width: int) 
 
 def _places(context: Any, builder: Any, signature: Any, args: Any, row: Row) -> list[Any]:
     """Point to each vector of that row."""
-    start, kind = (
-        _address(context, builder, signature, args, row.width),
-        context.get_value_type(row),
-    )
+    kind = context.get_value_type(row)
+    start = _address(context, builder, signature, args, row.width)
     start = builder.bitcast(start, kind.element.as_pointer())
     return [builder.gep(start, [_INT32(k)], inbounds=True) for k in range(kind.count)]
 

@@ -116,9 +116,19 @@ def run(task_loop: Kernel, n_tasks: int, n_rows: int, *args: Any) -> None:
         task_loop(*args)
 
 
+def tasks_for(n_rows: int) -> int:
+    return -(-n_rows // ROWS_PER_TASK)
+
+
+@step
+def rows_of(task: int, n_rows: int) -> tuple[int, int]:
+    """Where a task's rows start and stop."""
+    return task * ROWS_PER_TASK, min((task + 1) * ROWS_PER_TASK, n_rows)
+
+
 def run_rows(task_loop: Kernel, n_rows: int, *args: Any) -> None:
-    """Run a kernel whose task ``t`` is the rows from ``t * ROWS_PER_TASK`` on."""
-    run(task_loop, -(-n_rows // ROWS_PER_TASK), n_rows, *args)
+    """Run a kernel that finds each task's rows with `rows_of`."""
+    run(task_loop, tasks_for(n_rows), n_rows, *args)
 
 
 @intrinsic

@@ -8,7 +8,7 @@ from .._kernels.dense import cross, eigen, times
 from .._kernels.gradient import centre_rows
 from .._kernels.item_update import ItemState
 from .._kernels.rows import aligned_zeros, lanes_of, padded
-from .._kernels.threads import ROWS_PER_TASK, run_rows
+from .._kernels.threads import run_rows, tasks_for
 
 # Each prior variance has one pseudo-observation, of this size.
 _FACTOR_HINT, _BIAS_HINT = 0.01, 0.3
@@ -64,7 +64,7 @@ class Items:
 
     def _sums(self, kernel: Kernel, evidence: np.ndarray, prior: np.ndarray) -> np.ndarray:
         """Run a pass over the items, and return its two sums for each column."""
-        sums = np.empty((-(-len(self.mean) // ROWS_PER_TASK), 2, len(prior)), prior.dtype)
+        sums = np.empty((tasks_for(len(self.mean)), 2, len(prior)), prior.dtype)
         priors = np.array([prior, 1 / np.where(prior > 0, prior, 1)])
         run_rows(kernel, len(self.mean), self._state, evidence, priors, sums, lanes_of(sums))
         return sums.sum(axis=0)

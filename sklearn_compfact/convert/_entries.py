@@ -39,9 +39,8 @@ def long_entries(source: Source, user: Any, group: Any, item: Any, value: np.nda
     return Entries(source.ids(user), numbers, source.ids(item), value)
 
 
-def row_entries(users: Column, rows: Any, items: Any, values: Any, name: str) -> Entries:
+def row_entries(users: Column, rows: np.ndarray, items: Any, values: Any, name: str) -> Entries:
     """Gather entries from a table with one list a row; `rows` tells each entry's row."""
-    rows = np.array(rows, dtype=np.int64)
     warn_of_unused(len(users.codes) - len(sorted_distinct(rows)), "rows that list no item")
     place = Place(name, rows=rows if users.place.rows is None else users.place.rows[rows])
     user = Column(users.ids, users.codes[rows], place._replace(name=users.place.name))
@@ -63,10 +62,10 @@ def row_lists(source: Source, names: Any) -> tuple[Iterable[Any], str]:
     return cells, source.place(names).name
 
 
-def _chained(lists: Sequence[Sequence[Any]]) -> tuple[list[Any], np.ndarray]:
-    """The entries of all lists, and the list that each comes from."""
-    lengths = np.fromiter(map(len, lists), np.int64, len(lists))
-    return list(chain.from_iterable(lists)), np.arange(len(lists)).repeat(lengths)
+def _chained(parts: Sequence[Sequence[Any]]) -> tuple[list[Any], np.ndarray]:
+    """The entries of all parts, and the part that each comes from."""
+    lengths = np.fromiter(map(len, parts), np.int64, len(parts))
+    return list(chain.from_iterable(parts)), np.arange(len(parts)).repeat(lengths)
 
 
 def flatten(answers: Iterable[Sequence[Any]]) -> tuple[np.ndarray, list[Any], np.ndarray]:

@@ -136,7 +136,7 @@ def from_rankings(
     elif wide:
         lists, name = row_lists(source, order)
         rows, listed, places = flatten(lists)
-        entries = row_entries(source.ids(user), rows, listed, np.negative(places), name)
+        entries = row_entries(source.ids(user), rows, listed, -places, name)
     else:
         entries = long_entries(source, user, ranking, item, -source.numbers(rank))
     return to_pairs(entries, ties, max_pairs, binary, random_state)
