@@ -28,7 +28,7 @@ from sklearn_compfact import PairwiseMatrixFactorization, PairwiseMatrixFactoriz
 from sklearn_compfact._data.comparisons import group_by_user
 from sklearn_compfact._data.table import read_table
 from sklearn_compfact._solvers.contract import Settings
-from sklearn_compfact._solvers.objective import Objective
+from sklearn_compfact._solvers.point.objective import Objective
 from sklearn_compfact.metrics import neg_log_loss_scorer
 from sklearn_compfact.model_selection import UserStratifiedKFold
 

@@ -12,9 +12,9 @@ from sklearn.utils.parallel import delayed
 
 from ._data.folds import item_folds, looks_derived, read_groups, row_folds, splits_of
 from ._data.table import Table, read_table
+from ._engine.threads import ThreadLimit
 from ._estimator import BaseFactorization
-from ._kernels.links import probability
-from ._kernels.threads import ThreadLimit
+from ._likelihoods.links import probability
 from ._limits import MAX_RANK
 from ._model.fitting import Problem
 from ._model.model import Model

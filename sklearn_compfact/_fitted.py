@@ -11,8 +11,8 @@ from sklearn.utils import Tags
 
 from ._data.ids import Column, Place
 from ._data.table import column_place, read_table, require_rows, split_columns
-from ._kernels.links import probability
-from ._kernels.threads import ThreadLimit
+from ._engine.threads import ThreadLimit
+from ._likelihoods.links import probability
 from ._limits import MAX_QUESTIONS, MAX_ROWS, check_limit
 from ._model.fold_in import fold_in
 from ._model.model import Model

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from ._data.table import SampledPairs
-from ._kernels.links import LOGISTIC, PROBIT
+from ._likelihoods.links import LOGISTIC, PROBIT
 from ._limits import MAX_RANK
 from ._solvers.contract import Settings
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import Bunch
 
-from ._kernels.links import probability
+from ._likelihoods.links import probability
 from ._limits import MAX_IDS, MAX_RANK, MAX_ROWS
 from ._parameters import LINKS, check_choice, check_count, check_size, generator
 

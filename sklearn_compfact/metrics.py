@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from sklearn.utils.metadata_routing import MetadataRequest
 
+from ._data.hashing import sorted_distinct
 from ._data.ids import Place, read_ids
 from ._data.table import read_numbers, read_outcomes, read_weights, split_columns
 from ._data.vocabulary import Vocabulary
-from ._kernels.hashing import sorted_distinct
 from ._parameters import check_count
 
 __all__ = [

@@ -8,7 +8,7 @@ import numpy as np
 
 from ._fitted import model_of
 from ._parameters import check_count
-from ._solvers.lbfgs import centred_svd
+from ._solvers.point.lbfgs import centred_svd
 
 try:
     from matplotlib import font_manager, pyplot, rcParams, ticker

@@ -14,10 +14,10 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 
 from ._data.table import read_table
 from ._diagnosis import Diagnosis, diagnose, practical_sample_size
-from ._kernels.links import fisher_information
+from ._likelihoods.links import fisher_information
 from ._parameters import LINKS, check_choice, check_size
-from ._solvers.lbfgs import centred_svd
-from ._solvers.pgd import sampling_constant
+from ._solvers.point.lbfgs import centred_svd
+from ._solvers.point.pgd import sampling_constant
 
 __all__ = [
     "Diagnosis",

@@ -7,12 +7,13 @@ from scipy import special
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from sklearn_compfact._data import hashing
 from sklearn_compfact._data.comparisons import group_by_user, item_groups
 from sklearn_compfact._data.table import read_table
-from sklearn_compfact._kernels import hashing, links
+from sklearn_compfact._likelihoods import links
 from sklearn_compfact._parameters import LINKS
 from sklearn_compfact._solvers.contract import Settings
-from sklearn_compfact._solvers.objective import Objective
+from sklearn_compfact._solvers.point.objective import Objective
 
 
 def problem(link, dtype, rank, scale, size=600):

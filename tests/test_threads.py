@@ -103,7 +103,7 @@ def test_import_needs_no_writable_cache(python):
         def refuse(*args, **kwargs):
             raise PermissionError
         tempfile.TemporaryFile = refuse  # This is how Numba tests a folder.
-        from sklearn_compfact._kernels.grouping import join_items
+        from sklearn_compfact._data.grouping import join_items
         from sklearn_compfact import theory
         print(join_items.stats.cache_path, theory.diagnose([(0, 1, 2)], 1).group_sizes)
     """

@@ -15,7 +15,7 @@ from dask.distributed import Client, Future, LocalCluster, get_worker
 from .._data.comparisons import Comparisons
 from .._data.table import Table
 from .._data.vocabulary import Vocabulary
-from .._kernels.threads import ThreadLimit
+from .._engine.threads import ThreadLimit
 from .._model.fitting import Problem, named_users
 from .._model.users import Users
 from .._solvers.contract import Settings, Tastes

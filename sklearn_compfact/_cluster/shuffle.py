@@ -15,7 +15,7 @@ from .._data.comparisons import item_groups
 from .._data.ids import checked_column, id_array
 from .._data.table import Table, column_place, encode_rows
 from .._data.vocabulary import Vocabulary
-from .._kernels.threads import ThreadLimit
+from .._engine.threads import ThreadLimit
 from .._model.fitting import sides_that_won
 from .tasks import reduce, share
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from .._kernels import grouping
-from .._kernels.compiler import Kernel
-from .._kernels.grouping import Layout
-from .._kernels.threads import PARALLEL_ROWS, run
+from .._engine.compiler import Kernel
+from .._engine.threads import PARALLEL_ROWS, run
+from . import grouping
+from .grouping import Layout
 from .table import Table
 
 # A user's fixed cost, in rows.

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from .._kernels import hashing
+from . import hashing
 
 _INT64_MAX = np.iinfo(np.int64).max
 # Up to this many ids, plain Python beats any table or kernel.

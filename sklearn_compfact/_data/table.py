@@ -123,15 +123,22 @@ class Table:
     second: np.ndarray
     outcome: np.ndarray | None
     weight: np.ndarray | None
+    answer: np.ndarray | None = None  # int64; a user's rows with one value are one answer
+    sampled: np.ndarray | None = None  # bool: the loser was drawn at random, and so not seen
+    delta: np.ndarray | None = None  # (n_rows, n_covariates): the first item's less the second's
+    covariates: tuple[str, ...] = ()  # the names of the columns of `delta`
 
     def __len__(self) -> int:
         return len(self.user)
 
     def take(self, rows: np.ndarray) -> "Table":
         """The rows picked by indices or a mask, under the same codes."""
-        columns = (self.user, self.first, self.second, self.outcome, self.weight)
-        picked: list[Any] = [None if column is None else column[rows] for column in columns]
-        return Table(self.users, self.items, *picked)
+        picked: dict[str, Any] = {name: column[rows] for name, column in self.columns().items()}
+        return replace(self, **picked)
+
+    def columns(self) -> dict[str, np.ndarray]:
+        """The fields that have an entry for each row."""
+        return {name: part for name, part in vars(self).items() if isinstance(part, np.ndarray)}
 
     def recoded(self, users: Vocabulary, items: Vocabulary) -> "Table":
         """The same rows under other codes, with -1 for ids that these vocabularies lack."""
@@ -156,8 +163,10 @@ class Table:
         )
 
     def has_evidence(self) -> np.ndarray:
-        """Which rows have weight, and compare two different items."""
+        """Which rows have weight, and compare two offers that differ in item or covariates."""
         useful = self.first != self.second
+        if self.delta is not None:
+            useful |= self.delta.any(axis=1)
         return useful if self.weight is None else useful & (self.weight > 0)
 
     def evidence(self) -> "Table":

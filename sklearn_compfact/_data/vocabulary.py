@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .._kernels import hashing
 from .._limits import MAX_IDS, check_limit
+from . import hashing
 from .ids import FEW, Column, Place, checked_column, holds_strings, id_array, kind_name, read_ids
 
 _ONLY_ROW = np.zeros(1, dtype=np.int32)

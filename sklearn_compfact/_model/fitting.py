@@ -11,7 +11,7 @@ from .._data.comparisons import Comparisons, group_by_user
 from .._data.ids import Column
 from .._data.table import Table, column_place
 from .._data.vocabulary import Vocabulary
-from .._solvers import lbfgs, pgd, variational
+from .._solvers import variational
 from .._solvers.contract import (
     Factors,
     Population,
@@ -21,6 +21,7 @@ from .._solvers.contract import (
     Tastes,
     point_estimate,
 )
+from .._solvers.point import lbfgs, pgd
 from .model import Model
 from .users import Users
 

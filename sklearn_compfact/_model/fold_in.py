@@ -3,9 +3,9 @@
 import numpy as np
 
 from .._data.comparisons import Comparisons, group_by_user, starts_of
+from .._data.hashing import sorted_distinct
 from .._data.ids import Column, Place
 from .._data.table import Table
-from .._kernels.hashing import sorted_distinct
 from .._solvers.contract import Tastes
 from .._solvers.frozen import frozen, solve_users
 from .model import Model

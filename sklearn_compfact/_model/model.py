@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from .._data.hashing import sorted_distinct
 from .._data.ids import Column
 from .._data.vocabulary import Vocabulary
-from .._kernels import predict, top
-from .._kernels.hashing import sorted_distinct
-from .._kernels.links import FLATTENING
-from .._kernels.rows import lanes_of
-from .._kernels.threads import run, run_rows
+from .._engine.rows import lanes_of
+from .._engine.threads import run, run_rows
+from .._likelihoods.links import FLATTENING
 from .._solvers.contract import Population
+from . import predict, top
 from .tables import Catalogue, Cohort
 from .users import Users
 

@@ -4,7 +4,7 @@ from math import isqrt
 
 import numpy as np
 
-from .._kernels.links import FLATTENING, fisher_information
+from .._likelihoods.links import FLATTENING, fisher_information
 from .._solvers.contract import Population
 from .._solvers.frozen import frozen
 from .model import Model

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from .._data.vocabulary import Vocabulary
-from .._kernels import top
-from .._kernels.predict import LEAST_QUIRK_SHARE
-from .._kernels.rows import aligned_zeros, padded_width
+from .._engine.rows import aligned_zeros, padded_width
 from .._solvers.contract import Population
+from . import top
+from .predict import LEAST_QUIRK_SHARE
 from .users import Users
 
 

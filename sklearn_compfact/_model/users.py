@@ -8,8 +8,8 @@ import numpy as np
 
 from .._data.comparisons import starts_of
 from .._data.vocabulary import Vocabulary
-from .._kernels.predict import match_cells
 from .._solvers.contract import Tastes
+from .predict import match_cells
 
 
 def stretches(starts: np.ndarray, picks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -3,10 +3,10 @@
 import numpy as np
 
 from .._data.comparisons import Comparisons
-from .._kernels.rows import padded
-from .._kernels.sweep import Shared
+from .._engine.rows import padded
 from .contract import Population, Tastes
 from .shard import Shard
+from .sweep import Shared
 from .variational import QUIRK_PACE
 
 _MOST_SWEEPS = 200

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from .._kernels import item_update
-from .._kernels.compiler import Kernel
-from .._kernels.dense import cross, eigen, times
-from .._kernels.gradient import centre_rows
-from .._kernels.item_update import ItemState
-from .._kernels.rows import aligned_zeros, lanes_of, padded
-from .._kernels.threads import run_rows, tasks_for
+from .._engine.compiler import Kernel
+from .._engine.dense import cross, eigen, times
+from .._engine.rows import aligned_zeros, lanes_of, padded
+from .._engine.threads import run_rows, tasks_for
+from . import item_update
+from .item_update import ItemState
+from .point.gradient import centre_rows
 
 # Each prior variance has one pseudo-observation, of this size.
 _FACTOR_HINT, _BIAS_HINT = 0.01, 0.3

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from .._data.comparisons import Comparisons
-from .._kernels import spectral, sweep
-from .._kernels.dense import drain
-from .._kernels.rows import aligned_zeros, lanes_of, padded, padded_width
-from .._kernels.sweep import Shared, UserState
+from .._engine.dense import drain
+from .._engine.rows import aligned_zeros, lanes_of, padded, padded_width
+from . import spectral, sweep
 from .contract import NO_TASTES, Tastes
+from .sweep import Shared, UserState
 
 Sums = tuple[np.ndarray, ...]
 

@@ -6,9 +6,9 @@ import numpy as np
 from scipy.special import logit, ndtri
 
 from .._data.comparisons import Comparisons
-from .._kernels.dense import cross, eigen, times
-from .._kernels.links import PROBIT
-from .._kernels.rows import aligned_zeros, padded, padded_width
+from .._engine.dense import cross, eigen, times
+from .._engine.rows import aligned_zeros, padded, padded_width
+from .._likelihoods.links import PROBIT
 from .contract import Factors, Settings, point_estimate
 from .shard import Shard, Shards
 

@@ -9,13 +9,13 @@ from math import exp, log
 import numpy as np
 
 from .._data.comparisons import Comparisons
-from .._kernels.links import LOSS, POSITION_CURVATURE, POSITION_SLOPE, STIFFNESS, STRAIN
-from .._kernels.rows import padded
-from .._kernels.sweep import DIVERGENCE, QUIRK_INFORMATION, QUIRK_SCORE, Shared
+from .._engine.rows import padded
+from .._likelihoods.links import LOSS, POSITION_CURVATURE, POSITION_SLOPE, STIFFNESS, STRAIN
 from .contract import NO_TASTES, POSITION_PRIOR, Factors, Population, Record, Report, Settings
 from .items import Items
 from .shard import Shard, Shards
 from .start import sketch_items, usable_rank
+from .sweep import DIVERGENCE, QUIRK_INFORMATION, QUIRK_SCORE, Shared
 
 DEFAULT_TOL = 1e-3
 # Both cells of a pair move at once, so a whole step would overshoot by up to a factor of 2.

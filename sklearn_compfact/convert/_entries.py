@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._data.comparisons import starts_of
+from .._data.hashing import factorize, sorted_distinct, translate
 from .._data.ids import Column, Place, read_ids
 from .._data.vocabulary import Vocabulary
-from .._kernels import lists
-from .._kernels.hashing import factorize, sorted_distinct, translate
-from .._kernels.lists import N_TASKS
-from .._kernels.threads import run
+from .._engine.threads import run
 from .._limits import MAX_ROWS, check_limit
 from .._parameters import check_count, check_flag, generator
+from . import _pairing as lists
+from ._pairing import N_TASKS
 from ._result import Pairs, finish
 from ._source import Source, blank_cells, encode, listed, warn_of_unused
 

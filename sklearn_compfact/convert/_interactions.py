@@ -6,13 +6,13 @@ import numpy as np
 import scipy.sparse
 
 from .._data.comparisons import starts_of
+from .._data.hashing import sorted_distinct
 from .._data.ids import Place, read_ids
 from .._data.table import SampledPairs, split_columns
-from .._kernels.hashing import sorted_distinct
-from .._kernels.sampling import draw_losers
 from .._limits import MAX_ROWS, check_limit
 from .._parameters import check_count, check_size, generator
 from ._result import Pairs, finish, stack_ids
+from ._sampling import draw_losers
 from ._source import Source, encode, warn_of_unused
 
 

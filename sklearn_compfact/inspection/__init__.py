@@ -8,19 +8,19 @@ from scipy import stats
 from sklearn.base import clone
 from sklearn.utils.parallel import delayed
 
-from ._data.comparisons import starts_of
-from ._data.folds import read_groups
-from ._data.table import Table, read_table
-from ._data.vocabulary import Vocabulary
-from ._fitted import Columns, model_of
-from ._kernels.threads import ThreadLimit
-from ._model.fitting import Problem
-from ._model.model import Model
-from ._model.users import stretches
-from ._parallel import results_of
-from ._parameters import check_count, check_settings, check_size, check_threads, generator
-from ._progress import progress_bar
-from ._solvers.contract import Settings
+from .._data.comparisons import starts_of
+from .._data.folds import read_groups
+from .._data.table import Table, read_table
+from .._data.vocabulary import Vocabulary
+from .._engine.threads import ThreadLimit
+from .._fitted import Columns, model_of
+from .._model.fitting import Problem
+from .._model.model import Model
+from .._model.users import stretches
+from .._parallel import results_of
+from .._parameters import check_count, check_settings, check_size, check_threads, generator
+from .._progress import progress_bar
+from .._solvers.contract import Settings
 
 __all__ = ["leaderboard", "taste_deviation"]
 

@@ -13,13 +13,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .compiler import kernel, step
-from .dense import combine, invert, multiply, scratch_rows
-from .elementary import logarithm
-from .grouping import Layout
-from .links import BATCH, BLURRED, N_SUMS, compare
-from .rows import Lanes, add_to, load, prefetch, store, total, zeros
-from .threads import claimed
+from .._data.grouping import Layout
+from .._engine.compiler import kernel, step
+from .._engine.dense import combine, invert, multiply, scratch_rows
+from .._engine.elementary import logarithm
+from .._engine.rows import Lanes, add_to, load, prefetch, store, total, zeros
+from .._engine.threads import claimed
+from .._likelihoods.links import BATCH, BLURRED, N_SUMS, compare
 
 # What a sweep adds up, after the sums of `compare`: the users' and quirks' divergence from their
 # priors, then twice the score and twice the information of the quirk variance.

@@ -10,11 +10,11 @@ from itertools import islice
 
 import numpy as np
 
-from .._data.comparisons import Comparisons
-from .._data.folds import hold_out
-from .contract import Factors, Record, Report, Settings
+from ..._data.comparisons import Comparisons
+from ..._data.folds import hold_out
+from ..contract import Factors, Record, Report, Settings
+from ..start import first_point
 from .objective import Objective, dot
-from .start import first_point
 
 _MEMORY = 10
 _STAGE_ITERATIONS = 100

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from .compiler import kernel, step
-from .rows import Lanes, load, prefetch, total
-from .threads import claimed, rows_of
+from .._engine.compiler import kernel, step
+from .._engine.rows import Lanes, load, prefetch, total
+from .._engine.threads import claimed, rows_of
 
 # A quirk counts once its cell's comparisons remove this share of its prior variance.
 LEAST_QUIRK_SHARE = 0.01

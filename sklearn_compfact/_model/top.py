@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from .compiler import kernel, step
-from .dense import combine
+from .._engine.compiler import kernel, step
+from .._engine.dense import combine
+from .._engine.rows import Lanes, aligned_zeros, bits_above, store
+from .._engine.threads import claimed
 from .predict import with_quirk
-from .rows import Lanes, aligned_zeros, bits_above, store
-from .threads import claimed
 
 CHUNK = 64
 QUERIES_PER_TASK = 32

@@ -8,16 +8,16 @@ from functools import partial
 
 import numpy as np
 
-from .._data.comparisons import Comparisons
-from .._kernels import gradient
-from .._kernels.dense import cross, times
-from .._kernels.links import fisher_information
-from .._kernels.rows import lanes_of, padded
-from .._kernels.threads import run_rows
-from .contract import Factors, Record, Report, Settings
+from ..._data.comparisons import Comparisons
+from ..._engine.dense import cross, times
+from ..._engine.rows import lanes_of, padded
+from ..._engine.threads import run_rows
+from ..._likelihoods.links import fisher_information
+from ..contract import Factors, Record, Report, Settings
+from ..start import first_point
+from . import gradient
 from .lbfgs import choose_alpha
 from .objective import Objective, dot
-from .start import first_point
 
 
 def sampling_constant(n_users: int, n_items: int) -> float:

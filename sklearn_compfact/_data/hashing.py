@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from .compiler import kernel, step
-from .threads import claimed, rows_of, run_rows
+from .._engine.compiler import kernel, step
+from .._engine.threads import claimed, rows_of, run_rows
 
 _NO_HASHES = np.empty((0, 2), dtype=np.int64)
 

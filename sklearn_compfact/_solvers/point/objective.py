@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._data.comparisons import Comparisons
-from .._kernels import gradient
-from .._kernels.dense import drain
-from .._kernels.links import LOSS, N_SUMS, POSITION_CURVATURE, POSITION_SLOPE
-from .._kernels.rows import aligned_zeros, lanes_of, padded_width
-from .contract import Factors, Settings, point_estimate
-from .frozen import frozen
-from .shard import Shard
+from ..._data.comparisons import Comparisons
+from ..._engine.dense import drain
+from ..._engine.rows import aligned_zeros, lanes_of, padded_width
+from ..._likelihoods.links import LOSS, N_SUMS, POSITION_CURVATURE, POSITION_SLOPE
+from ..contract import Factors, Settings, point_estimate
+from ..frozen import frozen
+from ..shard import Shard
+from . import gradient
 
 
 class Parts(NamedTuple):

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .compiler import kernel, step
-from .rows import Lanes, add_to, load, store, total, zeros
-from .threads import claimed, rows_of
+from .._engine.compiler import kernel, step
+from .._engine.rows import Lanes, add_to, load, store, total, zeros
+from .._engine.threads import claimed, rows_of
 
 
 class ItemState(NamedTuple):

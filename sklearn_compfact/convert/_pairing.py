@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .compiler import kernel, step
-from .threads import claimed
+from .._engine.compiler import kernel, step
+from .._engine.threads import claimed
 
 N_TASKS = 256
 

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from .compiler import kernel, step
-from .grouping import Layout
-from .links import BATCH, compare
-from .rows import Lanes, add_to, load, prefetch, store, total, zeros
-from .threads import claimed, rows_of
+from ..._data.grouping import Layout
+from ..._engine.compiler import kernel, step
+from ..._engine.rows import Lanes, add_to, load, prefetch, store, total, zeros
+from ..._engine.threads import claimed, rows_of
+from ..._likelihoods.links import BATCH, compare
 
 _AHEAD = 6
 

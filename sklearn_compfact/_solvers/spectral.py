@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from .compiler import kernel
-from .grouping import Layout
-from .rows import Lanes, add_to, load, prefetch, store, zeros
-from .threads import claimed
+from .._data.grouping import Layout
+from .._engine.compiler import kernel
+from .._engine.rows import Lanes, add_to, load, prefetch, store, zeros
+from .._engine.threads import claimed
 
 # A cell's value is its net win rate, shrunk as if it also had this many ties.
 SHRINKAGE = 3.0

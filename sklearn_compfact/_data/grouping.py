@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from .compiler import kernel, step
-from .threads import claimed
+from .._engine.compiler import kernel, step
+from .._engine.threads import claimed
 
 
 class Layout(NamedTuple):

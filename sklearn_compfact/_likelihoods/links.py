@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from .compiler import step
-from .elementary import erfcx, exp_minus, log_one_plus, logarithm
+from .._engine.compiler import step
+from .._engine.elementary import erfcx, exp_minus, log_one_plus, logarithm
 
 LOGISTIC, PROBIT = 0, 1
 # Added to a link, to average over the margin's variance where it would otherwise be ignored.

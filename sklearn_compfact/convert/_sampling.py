@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from .compiler import kernel
-from .top import count_at_most
+from .._engine.compiler import kernel
+from .._model.top import count_at_most
 
 
 @kernel

@@ -1,0 +1,1 @@
+"""Compiling, SIMD rows and threads: all that touches the insides of Numba."""

@@ -1,1 +1,0 @@
-"""Compiled loops. They see arrays of codes, never ids, and nothing of scikit-learn."""

@@ -1,0 +1,1 @@
+"""The two solvers that find a point estimate."""
