@@ -9,7 +9,8 @@ from sklearn.callback import CallbackSupportMixin, with_callbacks
 from sklearn.exceptions import ConvergenceWarning
 
 from ._data.comparisons import group_sizes, item_groups
-from ._data.table import Table, read_table
+from ._data.schema import Schema
+from ._data.table import Table
 from ._fitted import FittedFactorization
 from ._model.fitting import Observer, Problem
 from ._model.model import Model
@@ -38,24 +39,28 @@ class BaseFactorization(CallbackSupportMixin, FittedFactorization):
         self,
         solve: Callable[[Observer], tuple[Model, Record]],
         settings: Settings,
-        X: Any = None,
-        y: Any = None,
+        schema: Schema,
+        **data: Any,
     ) -> None:
-        """Run `solve` under the progress bar and the callbacks, and keep its result."""
+        """Run `solve` under the progress bar and the callbacks, and keep its result.
+
+        `data` is the `X`, `y` and `metadata` that the callbacks get.
+        """
         context = self._init_callback_context(max_subtasks=settings.max_iter)
-        context.call_on_fit_task_begin(estimator=self, X=X, y=y)
+        context.call_on_fit_task_begin(estimator=self, **data)
         losses: list[float] = []
 
         def observe(loss: float, model: Callable[[], Model]) -> bool:
             losses.append(loss)
             advance(f"loss {loss:.6f}")
             step = context.subcontext(task_name="iteration")
-            step.call_on_fit_task_begin(estimator=self, X=X, y=y)
+            step.call_on_fit_task_begin(estimator=self, **data)
             return step.call_on_fit_task_end(
                 estimator=self,
-                X=X,
-                y=y,
-                reconstruction_attributes=lambda: self._attributes(model(), Record(losses, False)),
+                **data,
+                reconstruction_attributes=lambda: self._attributes(
+                    model(), Record(losses, False), schema
+                ),
             )
 
         with progress_bar(settings.solver, settings.max_iter, bool(self.verbose)) as advance:
@@ -67,9 +72,17 @@ class BaseFactorization(CallbackSupportMixin, FittedFactorization):
                 ConvergenceWarning,
                 stacklevel=4,
             )
-        attributes = self._attributes(model, record)
-        context.call_on_fit_task_end(estimator=self, X=X, y=y, reconstruction_attributes=attributes)
-        self.__dict__.update(attributes)
+        attributes = self._attributes(model, record, schema)
+        context.call_on_fit_task_end(estimator=self, **data, reconstruction_attributes=attributes)
+        with self._writing():
+            if not schema.framed:
+                self.__dict__.pop("feature_names_in_", None)
+            self.__dict__.update(attributes)
+
+    @staticmethod
+    def _callback_data(X: Any, y: Any, sample_weight: Any) -> dict[str, Any]:
+        metadata = {} if sample_weight is None else {"sample_weight": sample_weight}
+        return {"X": X, "y": y, "metadata": metadata}
 
     def _problem(self, table: Table, settings: Settings) -> Problem:
         problem = Problem(table, settings.dtype, settings.position_bias).check()
@@ -116,7 +129,7 @@ class PairwiseMatrixFactorization(BaseFactorization):
         With "prior", an unseen user has the population's taste and an unseen item is average.
     sampled_losers : bool or "auto", default="auto"
         Whether each row's loser was drawn at random, so that its user has not seen it and
-        `recommend` may offer it. "auto" says yes for an `X` from `convert.from_interactions`.
+        `recommend` may offer it. "auto" reads the `sampled` column of `X`.
     max_iter : int, default=None
         None means 500 for the default solver, and 5000 for the others.
     tol : float, default=None
@@ -148,6 +161,8 @@ class PairwiseMatrixFactorization(BaseFactorization):
         The variance of what a user thinks of an item beyond the factors.
     alpha_ : float or None
         The ridge that "pgd" or "lbfgs" used.
+    feature_names_in_ : ndarray of str
+        The column names, if `X` was a frame whose names are all strings.
     n_iter_ : int
     loss_curve_ : list of float
         The objective after each iteration, for each unit of weight.
@@ -227,8 +242,9 @@ class PairwiseMatrixFactorization(BaseFactorization):
 
         Parameters
         ----------
-        X : list of tuples, array or frame of shape (n_rows, 3)
-            User, first item, second item, by position. Ids are integers or strings.
+        X : list of tuples, array or frame
+            User, first item, second item, by position. Ids are integers or strings. A frame or a
+            structured array may go on with the columns `answer`, `sampled` and `delta_<name>`.
         y : array-like of shape (n_rows,), default=None
             1 if the first item won, 0 if the second did, 0.5 for a tie, or any probability.
             Without it, the first item won every row.
@@ -239,11 +255,14 @@ class PairwiseMatrixFactorization(BaseFactorization):
         -------
         self
         """
-        settings = check_settings(self.get_params(deep=False), X)
+        settings = check_settings(self.get_params(deep=False))
         with self._threads():
-            problem = self._problem(read_table(X, y, sample_weight), settings)
+            problem = self._problem(self._read(X, y, sample_weight), settings)
             start = self._start(problem, settings)
             self._fit_with(
-                lambda observer: problem.solve(settings, start, observer), settings, X, y
+                lambda observer: problem.solve(settings, start, observer),
+                settings,
+                Schema.of(X),
+                **self._callback_data(X, y, sample_weight),
             )
         return self

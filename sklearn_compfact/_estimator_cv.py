@@ -11,7 +11,8 @@ from sklearn.callback import with_callbacks
 from sklearn.utils.parallel import delayed
 
 from ._data.folds import item_folds, looks_derived, read_groups, row_folds, splits_of
-from ._data.table import Table, read_table
+from ._data.schema import Schema
+from ._data.table import Table
 from ._engine.threads import ThreadLimit
 from ._estimator import BaseFactorization
 from ._likelihoods.links import probability
@@ -170,9 +171,9 @@ class PairwiseMatrixFactorizationCV(BaseFactorization):
         """
         ranks = self._ranks()
         check_choice("init", self.init, ("spectral", "random"))
-        settings = check_settings({**self.get_params(deep=False), "n_components": ranks[-1]}, X)
+        settings = check_settings({**self.get_params(deep=False), "n_components": ranks[-1]})
         with self._threads():
-            table = read_table(X, y, sample_weight)
+            table = self._read(X, y, sample_weight)
             problem = self._problem(table, settings)
             if isinstance(self.cv, Integral):
                 splits = self._splits(problem, table, groups, settings.seed)
@@ -193,7 +194,12 @@ class PairwiseMatrixFactorizationCV(BaseFactorization):
             error = std / np.sqrt(max(len(scores) - 1, 1))
             rank = ranks[int(np.argmax(mean >= mean.max() - error[mean.argmax()]))]
             final = _at_rank(settings, rank)
-            self._fit_with(lambda observer: problem.solve(final, None, observer), final, X, y)
+            self._fit_with(
+                lambda observer: problem.solve(final, None, observer),
+                final,
+                Schema.of(X),
+                **self._callback_data(X, y, sample_weight),
+            )
         self.n_components_ = rank
         self.cv_results_ = {
             "param_n_components": np.array(ranks),

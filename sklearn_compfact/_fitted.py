@@ -1,8 +1,10 @@
 """What a fitted estimator holds and answers. Both estimators inherit it."""
 
+import threading
 import warnings
 from collections.abc import Mapping
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -10,43 +12,23 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
 from ._data.ids import Column, Place
-from ._data.table import column_place, read_table, require_rows, split_columns
+from ._data.schema import Schema
+from ._data.table import Table, column_place, read_table, split_columns
 from ._engine.threads import ThreadLimit
 from ._likelihoods.links import probability
 from ._limits import MAX_QUESTIONS, MAX_ROWS, check_limit
 from ._model.fold_in import fold_in
 from ._model.model import Model
 from ._model.questions import best_questions
-from ._parameters import check_choice, check_count, check_flag, check_threads, losers_are_sampled
+from ._parameters import check_choice, check_count, check_flag, check_sampled, check_threads
+from ._snapshot import Rows, Snapshot, flatten
 from ._solvers.contract import Record
 from .metrics import pairwise_accuracy
 
 Columns = dict[str, np.ndarray]
 
-
-def _flatten(ids: Any) -> tuple[Any, tuple[int, ...]]:
-    """One id or an array of them, as a column and a shape."""
-    if isinstance(ids, str | int | np.generic):
-        return [ids.item() if isinstance(ids, np.integer) else ids], ()
-    if hasattr(ids, "to_numpy") and len(ids.shape) == 1:
-        return ids, ids.shape
-    if isinstance(ids, set | frozenset | range | Mapping) or hasattr(ids, "isdisjoint"):
-        ids = list(ids)
-    if isinstance(ids, list | tuple) and not (
-        ids and isinstance(ids[0], list | tuple | np.ndarray)
-    ):
-        return list(ids), (len(ids),)
-    array = np.asanyarray(ids, dtype=None if hasattr(ids, "__array__") else object)
-    return array.reshape(-1), array.shape
-
-
-def _broadcast(*given: tuple[np.ndarray, tuple[int, ...]]) -> tuple[list[np.ndarray], Any]:
-    codes, shapes = zip(*given, strict=True)
-    if len(set(shapes)) == 1:
-        return list(codes), shapes[0]
-    shape = np.broadcast_shapes(*shapes)
-    check_limit(int(np.prod(shape, dtype=object)), MAX_ROWS, "predictions")
-    return [np.broadcast_to(flat.reshape(own), shape).flatten() for flat, own in given], shape
+# A lock cannot be pickled or copied, so each estimator's is kept beside it.
+_WRITERS: WeakKeyDictionary[Any, threading.Lock] = WeakKeyDictionary()
 
 
 def _shaped(values: np.ndarray, shape: tuple[int, ...]) -> Any:
@@ -66,6 +48,16 @@ def _ranked(
     return columns
 
 
+def _warn_if_unseen(model: Model, users: np.ndarray) -> None:
+    if (unseen := np.mean(users < 0)) > 0.5 and model.population.personal:
+        warnings.warn(
+            f"{unseen:.0%} of the scored rows have a user that was not seen in training, so the "
+            "score says little about personal taste. To cross-validate, use UserStratifiedKFold "
+            "from sklearn_compfact.model_selection, or UserItemKFold with one answer a user.",
+            stacklevel=3,
+        )
+
+
 class FittedFactorization(ClassifierMixin, BaseEstimator):
     """The methods and attributes of a fitted model."""
 
@@ -74,6 +66,7 @@ class FittedFactorization(ClassifierMixin, BaseEstimator):
     n_threads: int | None
     _model: Model
     _record: Record
+    _schema: Schema = Schema()
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -91,14 +84,27 @@ class FittedFactorization(ClassifierMixin, BaseEstimator):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
         return self._model
 
+    def _snapshot(self) -> Snapshot:
+        """What one call answers from. A model never changes: writers replace it whole."""
+        state = vars(self).copy()  # In one step, so that model and schema are of one fit.
+        model = state.get("_model") or self._fitted
+        return Snapshot(model, state.get("_schema", Schema()), self.handle_unknown == "error")
+
+    def _writing(self) -> threading.Lock:
+        """The lock to hold from reading the model to replacing it."""
+        return _WRITERS.setdefault(self, threading.Lock())
+
     @staticmethod
-    def _attributes(model: Model, record: Record) -> dict[str, Any]:
+    def _attributes(model: Model, record: Record, schema: Schema) -> dict[str, Any]:
         """All that a fit sets. The attributes that `fold_in` can change are properties."""
+        names = {"feature_names_in_": np.array(schema.names, dtype=object)} if schema.framed else {}
         return {
+            **names,
+            "_schema": schema,
             "_model": model,
             "_record": record,
             "classes_": np.array([0, 1]),
-            "n_features_in_": 3,
+            "n_features_in_": len(schema.names) or 3,
             "rank_": model.population.rank,
             "position_bias_": model.population.position_bias,
             "quirk_variance_": model.population.quirk_variance,
@@ -106,12 +112,6 @@ class FittedFactorization(ClassifierMixin, BaseEstimator):
             "n_iter_": len(record.losses),
             "loss_curve_": list(record.losses),
         }
-
-    @property
-    def _typical(self) -> np.ndarray:
-        """The part of every user's factors that is shown in `item_bias_`."""
-        population = self._fitted.population
-        return population.typical_user[:-1] * population.item_bias
 
     @property
     def users_(self) -> np.ndarray:
@@ -126,7 +126,10 @@ class FittedFactorization(ClassifierMixin, BaseEstimator):
     @property
     def user_factors_(self) -> np.ndarray:
         """How each user departs from the average one. Shape (n_users, rank_)."""
-        return self._fitted.users.tastes.mean[:, :-1] - self._typical
+        model = self._fitted
+        # This part of every user's factors is shown in `item_bias_`.
+        typical = model.population.typical_user[:-1] * model.population.item_bias
+        return model.users.tastes.mean[:, :-1] - typical
 
     @property
     def item_factors_(self) -> np.ndarray:
@@ -138,49 +141,15 @@ class FittedFactorization(ClassifierMixin, BaseEstimator):
         """The average user's utility for each item, centred."""
         return self._fitted.population.shared_scores()
 
-    def _refuse_unknown(self, column: Column, codes: np.ndarray, always: bool = False) -> None:
-        if (always or self.handle_unknown == "error") and (codes < 0).any():
-            row = (codes < 0).argmax()
-            value = column.spread(column.ids).item(row)
-            why = "" if always else ', and handle_unknown is "error"'
-            raise ValueError(f"{column.place.at(row)}: {value!r} was not seen in training{why}.")
+    def _read(self, X: Any, y: Any, sample_weight: Any) -> Table:
+        return read_table(X, y, sample_weight).with_sampled(check_sampled(self.sampled_losers))
 
-    def _users(self, values: Any, place: Place) -> tuple[Column, np.ndarray]:
-        column = self._fitted.first_users.read(values, place)
-        codes = self._model.user_codes(column)
-        self._refuse_unknown(column, codes)
-        return column, codes
-
-    def _items(self, values: Any, place: Place, known: bool = False) -> tuple[Column, np.ndarray]:
-        column = self._fitted.items.read(values, place)
-        codes = self._model.items.encode(column)
-        self._refuse_unknown(column, codes, known)
-        return column, codes
-
-    def _encode(self, X: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        self._fitted  # noqa: B018 (not being fitted is the first error to report)
-        user, first, second = split_columns(X)
-        require_rows(len(user[0]))
-        return self._users(*user)[1], self._items(*first)[1], self._items(*second)[1]
-
-    def _encode_together(self, **named: Any) -> tuple[list[np.ndarray], Any]:
-        """Encode users and then items, and broadcast them against each other."""
-        given: list[Any] = []
-        for name, ids in named.items():
-            values, shape = _flatten(ids)
-            given.append(((self._items if given else self._users)(values, Place(name))[1], shape))
-        return _broadcast(*given)
-
-    def _allowed(self, candidates: Any, exclude: Any = None) -> np.ndarray:
-        items = self._fitted.items
-        if candidates is None and exclude is None:
-            return self._model.catalogue.everything
-        allowed = np.full(len(items) + 1, candidates is None)  # The last entry takes the code -1.
-        if candidates is not None:
-            allowed[self._items(_flatten(candidates)[0], Place("candidates"))[1]] = True
-        if exclude is not None:
-            allowed[items.encode(items.read(_flatten(exclude)[0], Place("exclude")))] = False
-        return allowed[:-1]
+    def _margins(self, X: Any) -> tuple[Model, Rows, np.ndarray]:
+        now = self._snapshot()
+        with self._threads():
+            rows = now.rows(X)
+            margin = now.model.margins(rows.user, rows.first, rows.second, positioned=True)
+        return now.model, rows, margin
 
     def _threads(self) -> Any:
         return ThreadLimit(check_threads(self.n_threads))
@@ -190,21 +159,20 @@ class FittedFactorization(ClassifierMixin, BaseEstimator):
 
         Parameters
         ----------
-        X : list of tuples, array or frame of shape (n_rows, 3)
-            User, first item, second item.
+        X : list of tuples, array or frame
+            User, first item, second item, and the fit's `delta_` columns.
 
         Returns
         -------
         margin : ndarray of shape (n_rows,)
             The position bias is included, and uncertain margins are shrunk towards 0.
         """
-        with self._threads():
-            return self._fitted.margins(*self._encode(X), positioned=True)
+        return self._margins(X)[2]
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probabilities that the second and the first item win. Shape (n_rows, 2)."""
-        margin = self.decision_function(X)
-        return probability(self._model.population.link, np.column_stack([-margin, margin]))
+        model, _, margin = self._margins(X)
+        return probability(model.population.link, np.column_stack([-margin, margin]))
 
     def predict(self, X: Any) -> np.ndarray:
         """1 where the first item is the likelier winner, and otherwise 0."""
@@ -212,20 +180,13 @@ class FittedFactorization(ClassifierMixin, BaseEstimator):
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Accuracy on decided rows. A prediction of exactly 0.5 earns half."""
-        with self._threads():
-            codes = self._encode(X)
-            margin = self._model.margins(*codes, positioned=True)
-        self._warn_of_unseen_users(codes[0])
+        model, rows, margin = self._margins(X)
+        _warn_if_unseen(model, rows.user)
         return pairwise_accuracy(y, (1 + np.sign(margin)) / 2, sample_weight=sample_weight)
 
-    def _warn_of_unseen_users(self, codes: np.ndarray) -> None:
-        if (unseen := np.mean(codes < 0)) > 0.5 and self._model.population.personal:
-            warnings.warn(
-                f"{unseen:.0%} of the scored rows have a user that was not seen in training, so "
-                "the score says little about personal taste. To cross-validate, use "
-                "sklearn_compfact.model_selection.UserStratifiedKFold.",
-                stacklevel=3,
-            )
+    def _warn_of_unseen_users(self, X: Any) -> None:
+        now = self._snapshot()
+        _warn_if_unseen(now.model, now.users(*split_columns(X, further=True)[0])[1])
 
     def predict_preference(self, u: Any, i: Any, j: Any) -> Any:
         """The probability that user `u` prefers item `i` to item `j`, free of position bias.
@@ -238,10 +199,11 @@ class FittedFactorization(ClassifierMixin, BaseEstimator):
         -------
         probability : float or ndarray
         """
+        now = self._snapshot()
         with self._threads():
-            (user, first, second), shape = self._encode_together(u=u, i=i, j=j)
-            margin = self._model.margins(user, first, second, positioned=False)
-        return _shaped(probability(self._model.population.link, margin), shape)
+            (user, first, second), shape = now.together(u=u, i=i, j=j)
+            margin = now.model.margins(user, first, second, positioned=False)
+        return _shaped(probability(now.model.population.link, margin), shape)
 
     def predict_utility(self, users: Any, items: Any, return_std: bool = False) -> Any:
         """How much users like items. Only differences within one user have a meaning.
@@ -257,11 +219,12 @@ class FittedFactorization(ClassifierMixin, BaseEstimator):
         utility : float or ndarray
         std : float or ndarray, if `return_std`
         """
-        if return_std and not self._fitted.population.bayesian:
+        now = self._snapshot()
+        if return_std and not now.model.population.bayesian:
             raise ValueError('return_std=True needs a model fitted with solver="variational".')
         with self._threads():
-            codes, shape = self._encode_together(users=users, items=items)
-            mean, std = self._model.utilities(*codes)
+            codes, shape = now.together(users=users, items=items)
+            mean, std = now.model.utilities(*codes)
         if return_std:
             return _shaped(mean, shape), _shaped(std, shape)
         return _shaped(mean, shape)
@@ -295,7 +258,8 @@ class FittedFactorization(ClassifierMixin, BaseEstimator):
         columns : dict of ndarray
             ``user``, ``item`` and ``score`` (the utility), best first within each user.
         """
-        model, n = self._fitted, check_count("n", n, 1)
+        now = self._snapshot()
+        model, n = now.model, check_count("n", n, 1)
         if check_flag("exclude_seen", exclude_seen) and not len(model.cohorts[0].users.cell_item):
             raise ValueError(
                 "This model was fitted with keep_seen=False. Pass exclude_seen=False, and give "
@@ -303,27 +267,14 @@ class FittedFactorization(ClassifierMixin, BaseEstimator):
             )
         personal = exclude if isinstance(exclude, Mapping) else None
         with self._threads():
-            column, codes = self._users(_flatten(users)[0], Place("users"))
-            allowed = self._allowed(candidates, exclude if personal is None else None)
+            column, codes = now.users(flatten(users)[0], Place("users"))
+            allowed = now.allowed(candidates, exclude if personal is None else None)
             n = min(n, len(allowed) if candidates is None else int(allowed.sum()))
             check_limit(n * len(codes), MAX_ROWS, "recommendations")
-            banned = None if personal is None else self._banned(column, personal)
+            banned = None if personal is None else now.banned(column, personal)
             return _ranked(
                 "user", column, model, *model.best(codes, n, allowed, exclude_seen, banned)
             )
-
-    def _banned(self, users: Column, exclude: Mapping[Any, Any]) -> tuple[np.ndarray, np.ndarray]:
-        """The (position of the user, item code) pairs of a dict of exclusions."""
-        self._model.first_users.read(list(exclude), Place("the keys of exclude"))
-        lists = [
-            list(_flatten(exclude.get(user, ()))[0]) for user in users.spread(users.ids).tolist()
-        ]
-        items = self._model.items
-        codes = items.encode(
-            items.read([item for part in lists for item in part], Place("exclude"))
-        )
-        rows = np.repeat(np.arange(len(lists)), list(map(len, lists)))
-        return rows[codes >= 0], codes[codes >= 0]
 
     def similar_items(self, items: Any, n: int = 10) -> Columns:
         """The items that the same users like: those whose factors have the highest cosine.
@@ -340,43 +291,44 @@ class FittedFactorization(ClassifierMixin, BaseEstimator):
         columns : dict of ndarray
             ``query``, ``item`` and ``score`` (the cosine), best first within each query.
         """
-        model = self._fitted
+        now = self._snapshot()
+        model = now.model
         n = min(check_count("n", n, 1), len(model.items) - 1)
         with self._threads():
-            column, codes = self._items(_flatten(items)[0], Place("items"), known=True)
+            column, codes = now.items(flatten(items)[0], Place("items"), known=True)
             check_limit(n * len(codes), MAX_ROWS, "similar items")
             return _ranked("query", column, model, *model.similar(codes, n))
 
     def fold_in(
-        self, X: Any, y: Any = None, sample_weight: Any = None, *, history: str = "auto"
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, history: str = "keep"
     ) -> Self:
         """Learn the users in `X`, new or known, with the items and all other users frozen.
+
+        Threads may call this at once, and may predict meanwhile.
 
         Parameters
         ----------
         X, y, sample_weight
             As in `fit`.
-        history : {"auto", "keep", "replace"}, default="auto"
-            What becomes of a known user's earlier comparisons. "auto" keeps them, unless the rows
-            contain each of that user's earlier wins and losses, which then count once. So you may
-            pass only the new rows, or all of them.
+        history : {"keep", "replace"}, default="keep"
+            What becomes of a known user's earlier comparisons. With "keep" the rows are new
+            evidence, so pass each row once. With "replace" they are all that the user has said.
 
         Returns
         -------
         self
         """
-        model = self._fitted
-        check_choice("history", history, ("auto", "keep", "replace"))
-        with self._threads():
-            table = read_table(X, y, sample_weight)
-            known = table.recoded(model.first_users, model.items)
+        check_choice("history", history, ("keep", "replace"))
+        with self._writing(), self._threads():
+            now = self._snapshot()
+            table = self._read(X, y, sample_weight)
+            now.schema.require(Schema.of(X))
+            known = table.recoded(now.model.first_users, now.model.items)
             for k, side in ((1, "first"), (2, "second")):
                 column = Column(table.items.ids, getattr(table, side), column_place(k))
-                self._refuse_unknown(column, getattr(known, side))
+                now.refuse_unknown(column, getattr(known, side))
             if len(table := table.evidence()):
-                self._model = fold_in(
-                    model, table, losers_are_sampled(self.sampled_losers, X), history
-                )
+                self._model = fold_in(now.model, table, history)
         return self
 
     def suggest_pairs(self, user: Any, n: int = 1, *, candidates: Any = None) -> Columns:
@@ -396,13 +348,12 @@ class FittedFactorization(ClassifierMixin, BaseEstimator):
         columns : dict of ndarray
             ``user``, ``first``, ``second``, and the expected ``information`` in nats.
         """
-        model, n = self._fitted, check_count("n", n, 1, MAX_QUESTIONS)
-        column, code = self._users(_flatten(user)[0], Place("user"))
+        now = self._snapshot()
+        model, n = now.model, check_count("n", n, 1, MAX_QUESTIONS)
+        column, code = now.users(flatten(user)[0], Place("user"))
         if len(code) != 1:
             raise ValueError(f"suggest_pairs takes one user. Got {len(code)}.")
-        pairs, information = best_questions(
-            model, code, n, np.flatnonzero(self._allowed(candidates))
-        )
+        pairs, information = best_questions(model, code, n, np.flatnonzero(now.allowed(candidates)))
         first, second = model.items.ids[pairs.T]
         users = column.ids.repeat(len(pairs))
         return {"user": users, "first": first, "second": second, "information": information}

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
-from ._data.table import SampledPairs
 from ._likelihoods.links import LOGISTIC, PROBIT
 from ._limits import MAX_RANK
 from ._solvers.contract import Settings
@@ -55,9 +54,10 @@ def check_threads(value: Any) -> int | None:
     return None if value is None or value == -1 else check_count("n_threads", value, 1)
 
 
-def losers_are_sampled(value: Any, X: Any) -> bool:
+def check_sampled(value: Any) -> bool | None:
+    """None stands for "auto", which leaves it to the table."""
     if isinstance(value, str) and value == "auto":
-        return isinstance(X, SampledPairs)
+        return None
     return check_flag('sampled_losers, unless it is "auto",', value)
 
 
@@ -100,7 +100,7 @@ def _refuse_ignored(settings: Settings) -> None:
         raise ValueError("incoherence has no effect with project=False.")
 
 
-def check_settings(params: Mapping[str, Any], X: Any) -> Settings:
+def check_settings(params: Mapping[str, Any], X: Any = None) -> Settings:
     """Check all parameters, and gather those that the solvers read."""
     solver = check_choice("solver", params["solver"], _MAX_ITER)
     rank = check_count("n_components", params["n_components"], 0, MAX_RANK)
@@ -110,6 +110,7 @@ def check_settings(params: Mapping[str, Any], X: Any) -> Settings:
     check_choice("handle_unknown", params["handle_unknown"], ("prior", "error"))
     check_flag("warm_start", params.get("warm_start", False))
     check_threads(params["n_threads"])
+    check_sampled(params["sampled_losers"])
     if not isinstance(params["verbose"], bool):
         check_count("verbose", params["verbose"], 0)
     settings = Settings(
@@ -122,7 +123,6 @@ def check_settings(params: Mapping[str, Any], X: Any) -> Settings:
         seed=int(generator(params["random_state"]).integers(2**31)),
         solver=solver,
         dtype=_dtype(params["dtype"]),
-        sampled_losers=losers_are_sampled(params["sampled_losers"], X),
         spectral=not (isinstance(init, str) and init == "random"),
         alpha=_automatic(params, "alpha", positive=False),
         learning_rate=_automatic(params, "learning_rate", positive=True),

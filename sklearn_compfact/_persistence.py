@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ._data.ids import Place, read_ids
+from ._data.schema import Schema
 from ._data.vocabulary import Vocabulary
 from ._estimator import PairwiseMatrixFactorization
 from ._estimator_cv import PairwiseMatrixFactorizationCV
@@ -55,7 +56,7 @@ def _from_json(name: str, value: Any) -> Any:
     return value
 
 
-def _contents(estimator: Any) -> dict[str, np.ndarray]:
+def _contents(estimator: Any) -> dict[str, Any]:
     model = model_of(estimator)
     users, shared = model.users, vars(model.population)
     arrays = {name: value for name, value in shared.items() if isinstance(value, np.ndarray)}
@@ -70,6 +71,7 @@ def _contents(estimator: Any) -> dict[str, np.ndarray]:
         },
         "population": {name: value for name, value in shared.items() if name not in arrays},
         "record": asdict(estimator._record),
+        "columns": estimator._schema._asdict(),
     }
     if selects:
         header["n_components"] = estimator.n_components_
@@ -89,15 +91,20 @@ def _contents(estimator: Any) -> dict[str, np.ndarray]:
 def save(estimator: Any, path: str | os.PathLike[str]) -> None:
     """Write a fitted estimator to one file, which holds no pickle.
 
-    The file is replaced in one step: if saving fails, an earlier file stays as it was.
+    The file is replaced in one step: if saving fails, an earlier file stays as it was. A
+    read-only file is not replaced.
     """
-    contents, target = _contents(estimator), Path(path).resolve()
+    model_of(estimator)
+    with estimator._writing():
+        contents, target = _contents(estimator), Path(path).resolve()
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with draft.open("xb") as file:
             if target.exists():
+                # A rename asks only the folder for leave, and would replace a read-only file.
+                target.open("ab").close()
                 shutil.copymode(target, draft)
-            np.savez(file, allow_pickle=False, **contents)
+            np.savez(file, **contents)
             file.flush()
             os.fsync(file.fileno())
         os.replace(draft, target)
@@ -185,8 +192,11 @@ def _read_model(header: dict[str, Any], arrays: Any) -> Model:
 def _read_estimator(header: dict[str, Any], arrays: Any) -> Any:
     parameters = {name: _from_json(name, value) for name, value in header["parameters"].items()}
     estimator = _ESTIMATORS[header["estimator"]](**parameters)
+    columns = header.get("columns", Schema()._asdict())
+    _require(all(isinstance(name, str | None) for name in columns["names"]), "columns is malformed")
+    schema = Schema(tuple(columns["names"]), check_flag("framed", columns["framed"]))
     estimator.__dict__.update(
-        estimator._attributes(_read_model(header, arrays), Record(**header["record"]))
+        estimator._attributes(_read_model(header, arrays), Record(**header["record"]), schema)
     )
     if isinstance(estimator, PairwiseMatrixFactorizationCV):
         estimator.n_components_ = header["n_components"]

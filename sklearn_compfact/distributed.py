@@ -4,11 +4,12 @@ from typing import Any
 
 from sklearn.callback import with_callbacks
 
+from ._data.schema import Schema, check_further
 from ._data.table import require_rows
 from ._estimator import PairwiseMatrixFactorization, warn_of_separate_groups
 from ._model.fitting import Observer, carried_population, require_both_sides, require_evidence
 from ._model.model import Model
-from ._parameters import check_flag, check_settings, check_threads
+from ._parameters import check_flag, check_sampled, check_settings, check_threads
 from ._solvers.contract import NO_TASTES, Factors, Record
 from ._solvers.variational import solve_shards
 
@@ -24,7 +25,7 @@ from ._cluster.shuffle import Partitions
 __all__ = ["fit"]
 
 
-def _with_columns(X: Any, **columns: Any) -> tuple[Any, list[str | None]]:
+def _with_columns(X: Any, **columns: Any) -> tuple[Any, list[str | None], Schema]:
     """One frame that holds `y` and the weights too, so that Dask keeps their rows together."""
     names = []
     for name, column in columns.items():
@@ -36,9 +37,10 @@ def _with_columns(X: Any, **columns: Any) -> tuple[Any, list[str | None]]:
                 f"Got {column!r:.80}."
             )
         names.append(column)
-    if len(rest := [name for name in X.columns if name not in names]) != 3:
+    if len(rest := [name for name in X.columns if name not in names]) < 3:
         raise ValueError(f"X must have 3 columns (user, first item, second item), but has {rest}.")
-    return X, names
+    check_further(rest)
+    return X, names, Schema.of(X._meta[rest])
 
 
 def fit(
@@ -60,7 +62,8 @@ def fit(
         With the default solver. It becomes an ordinary fitted estimator. A warm start keeps the
         items, and learns the users anew.
     X : Dask DataFrame
-        User, first item and second item by position, besides any columns named below.
+        User, first item and second item by position, then any of the named columns that
+        ``estimator.fit`` takes. The columns named below may stand anywhere.
     y, sample_weight : column name or Dask Series, default=None
         As in ``estimator.fit``.
     keep_seen : bool, default=True
@@ -78,17 +81,17 @@ def fit(
         )
     if not isinstance(X, dd.DataFrame):
         raise TypeError(f"X must be a Dask DataFrame. Got {type(X).__name__}.")
-    settings = check_settings(estimator.get_params(deep=False), X)
+    settings = check_settings(estimator.get_params(deep=False))
     if settings.solver != "variational" or not isinstance(estimator.init, str):
         raise ValueError(
             'A distributed fit needs solver="variational" and an init given by name. '
             f"Got solver={settings.solver!r}."
         )
     check_flag("keep_seen", keep_seen)
-    X, names = _with_columns(X, y=y, sample_weight=sample_weight)
+    X, names, schema = _with_columns(X, y=y, sample_weight=sample_weight)
 
     client = get_client()
-    partitions = Partitions(client, X, names)
+    partitions = Partitions(client, X, names, check_sampled(estimator.sampled_losers))
     require_rows(partitions.n_rows)
     require_evidence(partitions.n_useful)
     if settings.position_bias:
@@ -111,5 +114,5 @@ def fit(
         )
         return model_of(factors), record
 
-    with_callbacks(type(estimator)._fit_with)(estimator, solve, settings)
+    with_callbacks(type(estimator)._fit_with)(estimator, solve, settings, schema)
     return estimator

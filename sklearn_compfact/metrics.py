@@ -84,7 +84,7 @@ class _Scorer:
             y, estimator.predict_proba(X), sample_weight=sample_weight
         )
         if hasattr(estimator, "_warn_of_unseen_users"):
-            estimator._warn_of_unseen_users(estimator._users(*split_columns(X)[0])[1])
+            estimator._warn_of_unseen_users(X)
         return score
 
     def _accept_sample_weight(self) -> bool:

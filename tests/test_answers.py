@@ -106,7 +106,7 @@ def test_a_folded_in_user_matches_a_full_refit(planted, params):
     assert_array_equal(model.users_, range(150))
 
 
-def test_folding_in_adds_to_a_history_and_counts_a_resent_one_once(model, planted):
+def test_folding_in_adds_to_a_history_or_replaces_it(model, planted):
     mine = planted.X[:, 0] == 7
     X, y = planted.X[mine], planted.y[mine]
 
@@ -115,7 +115,7 @@ def test_folding_in_adds_to_a_history_and_counts_a_resent_one_once(model, plante
 
     fitted = beliefs(7)
     for _ in range(3):
-        model.fold_in(X, y)
+        model.fold_in(X, y, history="replace")
     assert_allclose(beliefs(7), fitted, atol=0.01)
     X[:, 0] = 1000
     for part in np.array_split(np.arange(len(X)), 6):
@@ -132,9 +132,9 @@ def test_folding_in_new_outcomes_on_the_same_items_adds_to_the_history(model):
     model.fold_in([(900, 1, 2)] * 3).fold_in([(900, 2, 1)] * 4)
     assert weight() == 7
     model.fold_in([(900, 1, 2)] * 3 + [(900, 2, 1)] * 5)
-    assert weight() == 8
-    model.fold_in([(900, 1, 2)] * 3 + [(900, 2, 1)] * 5, history="keep")
-    assert weight() == 16
+    assert weight() == 15
+    model.fold_in([(900, 1, 2)] * 3 + [(900, 2, 1)] * 5)
+    assert weight() == 23
     model.fold_in([(900, 5, 6)], history="replace")
     assert weight() == 1
     assert len(model.recommend(900, 30)["item"]) == 28

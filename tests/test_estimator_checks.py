@@ -61,9 +61,9 @@ class AnyMatrix(PairwiseMatrixFactorization):
         self.classes_, self.n_features_in_ = classes, X.shape[1]
         return self
 
-    def _encode(self, X):
+    def _margins(self, X):
         check_is_fitted(self)
-        return super()._encode(self._duels(validate_data(self, X, reset=False)))
+        return super()._margins(self._duels(validate_data(self, X, reset=False)))
 
     def predict(self, X):
         outcomes = super().predict(X)

@@ -29,6 +29,7 @@ class _Held:
 
     users: Vocabulary
     data: Comparisons
+    cell_results: np.ndarray
     shard: Shard
     result: Any
 
@@ -45,7 +46,7 @@ def _arrange(table: Table, settings: Settings, n_threads: int | None) -> _Held:
     with _threads(n_threads):
         problem = Problem(table, settings.dtype, settings.position_bias)
         shard = Shard(problem.solved_data(settings))
-        return _Held(table.users, problem.data, shard, shard.size)
+        return _Held(table.users, problem.data, problem.results, shard, shard.size)
 
 
 def _advance(held: _Held, call: tuple[Callable[..., Sums], Any], n_threads: int | None) -> _Held:
@@ -63,7 +64,9 @@ def _add(*parts: Sums) -> Sums:
 
 
 def _users(held: _Held, columns: np.ndarray, settings: Settings, keep_seen: bool) -> Users:
-    users = named_users(held.users, held.shard.tastes(columns), held.data, settings)
+    users = named_users(
+        held.users, held.shard.tastes(columns), held.data, held.cell_results, settings
+    )
     return users if keep_seen else users.without_cells()
 
 

@@ -39,7 +39,9 @@ class Summary(NamedTuple):
     error: Exception | None = None
 
 
-def _read(X: Any, names: list[Any], first_row: int = 0) -> tuple[Table | None, Summary]:
+def _read(
+    X: Any, names: list[Any], sampled: bool | None, first_row: int = 0
+) -> tuple[Table | None, Summary]:
     """An error is returned, since raising it would fill the workers' logs with tracebacks."""
     if not len(X):
         return None, Summary(0)
@@ -51,7 +53,7 @@ def _read(X: Any, names: list[Any], first_row: int = 0) -> tuple[Table | None, S
         except (TypeError, ValueError) as error:
             return None, Summary(len(X), error=error)
         first_ids = table.users.ids.item(table.user[0]), table.items.ids.item(table.first[0])
-        table = table.evidence()
+        table = table.with_sampled(sampled).evidence()
     sample = table.users.ids[table.user[:: 1 + len(table) // _SAMPLE]].tolist()
     return table, Summary(len(X), len(table), sides_that_won(table), first_ids, sample)
 
@@ -87,23 +89,25 @@ def _join(items: Vocabulary, *pieces: Table) -> Table:
     with ThreadLimit(1):
         users = Vocabulary.union(*(piece.users.ids for piece in pieces))
         tables = [piece.recoded(users, items) for piece in pieces if len(piece)]
-    columns = zip(*((t.user, t.first, t.second, t.outcome, t.weight) for t in tables), strict=True)
-    joined: list[Any] = [None if parts[0] is None else np.concatenate(parts) for parts in columns]
-    return Table(users, items, *joined)
+    parts = [table.columns() for table in tables]
+    joined: dict[str, Any] = {
+        name: np.concatenate([part[name] for part in parts]) for name in parts[0]
+    }
+    return replace(tables[0], **joined)
 
 
 class Partitions:
     """The partitions of a table, checked and encoded where they lie."""
 
-    def __init__(self, client: Client, X: Any, names: list[Any]) -> None:
+    def __init__(self, client: Client, X: Any, names: list[Any], sampled: bool | None) -> None:
         self._client = client
         inputs = X.to_delayed()
-        reads = client.compute([dask.delayed(_read)(part, names) for part in inputs])
+        reads = client.compute([dask.delayed(_read)(part, names, sampled) for part in inputs])
         summaries = client.gather([client.submit(getitem, read, 1) for read in reads])
         self.n_rows, first_ids = 0, ()
         for part, summary in zip(inputs, summaries, strict=True):
             if summary.error:  # Read it again, now that its rows' numbers are known.
-                again = dask.delayed(_read)(part, names, self.n_rows)[1]
+                again = dask.delayed(_read)(part, names, sampled, self.n_rows)[1]
                 raise client.compute(again).result().error
             first_ids = first_ids or summary.first_ids
             for k, ids in enumerate(zip(first_ids, summary.first_ids, strict=False)):

@@ -19,6 +19,7 @@ from . import hashing
 _INT64_MAX = np.iinfo(np.int64).max
 # Up to this many ids, plain Python beats any table or kernel.
 FEW = 32
+_WIDE = (nw.Int128, nw.UInt128)  # NumPy has no such types.
 
 
 class Place(NamedTuple):
@@ -190,7 +191,7 @@ def _read_array(values: np.ndarray, place: Place) -> Column:
 
 def _read_series(series: Any, place: Place) -> Column:
     """Let the frame's own library find the distinct strings: it need not build Python objects."""
-    if isinstance(series.dtype, np.dtype) and series.dtype.kind in "Oiuf":
+    if isinstance(getattr(series, "dtype", None), np.dtype) and series.dtype.kind in "Oiuf":
         return _read_array(series.to_numpy(), place)
     column = nw.from_native(series, series_only=True)
     if column.dtype in (nw.String, nw.Categorical, nw.Enum) and not column.null_count():
@@ -202,15 +203,18 @@ def _read_series(series: Any, place: Place) -> Column:
             distinct = series.gather(rows)
             if distinct.gather(codes).equals(series):
                 return checked_column(distinct.to_list(), codes, place)
-    elif column.dtype.is_numeric() and column.dtype != nw.Int128 and not column.null_count():
+        elif column.dtype == nw.String:  # pyarrow
+            coded = series.dictionary_encode().combine_chunks()
+            return checked_column(coded.dictionary.to_pylist(), np.array(coded.indices), place)
+    elif column.dtype.is_numeric() and column.dtype not in _WIDE and not column.null_count():
         return _read_array(column.to_numpy(), place)
     return _read_objects(column.to_list(), place)
 
 
 def read_ids(values: Any, place: Place) -> Column:
-    """Check and factorise a list, a one-dimensional array, or a pandas or polars series."""
+    """Check and factorise a list, a one-dimensional array, or a column of a frame."""
     if isinstance(values, list | tuple):
         return _read_objects(values, place)
-    if nw.dependencies.is_pandas_series(values) or nw.dependencies.is_polars_series(values):
+    if nw.dependencies.is_into_series(values):
         return _read_series(values, place)
     return _read_array(np.asanyarray(values), place)

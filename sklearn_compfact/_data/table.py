@@ -1,6 +1,8 @@
 """Reading and checking ``X``, ``y`` and ``sample_weight``."""
 
 from dataclasses import dataclass, replace
+from decimal import Decimal
+from hashlib import blake2b
 from numbers import Real
 from operator import itemgetter
 from typing import Any
@@ -11,6 +13,7 @@ import scipy.sparse
 
 from .._limits import MAX_ROWS, MAX_WEIGHT, check_limit
 from .ids import Column, Place, read_ids
+from .schema import DELTA, Schema, check_further, is_frame, names_of
 from .vocabulary import Vocabulary
 
 _ROLES = ("user", "first item", "second item")
@@ -28,43 +31,69 @@ def _has_cells(row: Any, n: int) -> bool:
     return isinstance(row, tuple | list) and len(row) == n
 
 
+def _listed_columns(X: Any, n: int, shape: str) -> list[Any]:
+    check_limit(len(X), MAX_ROWS, "rows")
+    if not (set(map(type, X)) <= {tuple, list} and set(map(len, X)) <= {n}):
+        for number, row in enumerate(X):
+            if not _has_cells(row, n):
+                raise ValueError(f"{shape}, but row {number} is {row!r:.80}.")
+    return [list(map(itemgetter(k), X)) for k in range(n)]
+
+
+def _stored_columns(X: Any, n: int, shape: str, further: bool) -> list[Any]:
+    if not is_frame(X):
+        if not hasattr(X, "__array__") or hasattr(X, "compute"):
+            raise TypeError(
+                f"{shape}, as a list, an array or a frame in memory. Got {type(X).__name__}."
+            )
+        X = X.A if isinstance(X, np.matrix) else np.asanyarray(X)
+    names = names_of(X)
+    size = (*X.shape, len(names)) if names and not is_frame(X) else X.shape
+    if further and len(size) == 2 and len(names) > n:
+        check_further(names)
+    elif len(size) != 2 or size[1] != n:
+        raise ValueError(f"{shape}, but its shape is {size}.")
+    check_limit(size[0], MAX_ROWS, "rows")
+    if hasattr(X, "iloc"):
+        return [X.iloc[:, k] for k in range(size[1])]
+    if is_frame(X):
+        return [column.to_native() for column in nw.from_native(X, eager_only=True).iter_columns()]
+    return [X[name] for name in names] if names else list(X.T)
+
+
 def split_columns(
-    X: Any, first_row: int = 0, name: str = "X", roles: tuple[str, ...] = _ROLES
+    X: Any,
+    first_row: int = 0,
+    name: str = "X",
+    roles: tuple[str, ...] = _ROLES,
+    further: bool = False,
 ) -> list[tuple[Any, Place]]:
-    """Take the columns of `X` apart, so that none is cast to another's type."""
+    """Take the columns of `X` apart, so that none is cast to another's type.
+
+    With `further`, the named columns that may follow the three are allowed, and returned too.
+    """
     n = len(roles)
     shape = f"{name} must have {n} columns ({', '.join(roles)})"
     if scipy.sparse.issparse(X):
         raise TypeError(f"{shape}, not a sparse matrix. See convert.from_interactions.")
+    if further:
+        shape += ", and names for any others"
+    if isinstance(X, list | tuple) and names_of(X):  # The rows of a structured array.
+        X = np.array(X)
     if isinstance(X, list | tuple):
-        check_limit(len(X), MAX_ROWS, "rows")
-        if not (set(map(type, X)) <= {tuple, list} and set(map(len, X)) <= {n}):
-            for number, row in enumerate(X):
-                if not _has_cells(row, n):
-                    raise ValueError(f"{shape}, but row {number} is {row!r:.80}.")
-        columns = [list(map(itemgetter(k), X)) for k in range(n)]
+        columns = _listed_columns(X, n, shape)
     else:
-        is_frame = hasattr(X, "iloc") or nw.dependencies.is_into_dataframe(X)
-        if not is_frame:
-            if not hasattr(X, "__array__") or hasattr(X, "compute"):
-                raise TypeError(
-                    f"{shape}, as a list, an array or a frame in memory. Got {type(X).__name__}."
-                )
-            X = X.A if isinstance(X, np.matrix) else np.asanyarray(X)
-        if len(X.shape) != 2 or X.shape[1] != n:
-            raise ValueError(f"{shape}, but its shape is {X.shape}.")
-        check_limit(X.shape[0], MAX_ROWS, "rows")
-        if hasattr(X, "iloc"):
-            columns = [X.iloc[:, k] for k in range(n)]
-        elif is_frame:
-            columns = [c.to_native() for c in nw.from_native(X, eager_only=True).iter_columns()]
-        else:
-            columns = list(X.T)
-    return [(column, column_place(k, first_row, name, roles)) for k, column in enumerate(columns)]
+        columns = _stored_columns(X, n, shape, further)
+    places = [column_place(k, first_row, name, roles) for k in range(n)]
+    if len(columns) > n:
+        places += [Place(f"{name}, column {label!r}", first_row) for label in names_of(X)[n:]]
+    return list(zip(columns, places, strict=True))
 
 
-def read_numbers(values: Any, n_rows: int, place: Place, most: float, what: str) -> np.ndarray:
-    """Check a column of `n_rows` numbers between 0 and `most`."""
+def read_numbers(
+    values: Any, n_rows: int, place: Place, most: float, what: str, least: float = 0
+) -> np.ndarray:
+    """Check a column of `n_rows` numbers between `least` and `most`."""
     array = np.asanyarray(values)
     if array.shape not in ((n_rows,), (n_rows, 1)):
         raise ValueError(
@@ -73,13 +102,54 @@ def read_numbers(values: Any, n_rows: int, place: Place, most: float, what: str)
         )
     if array.dtype.kind not in "biuf":
         for row, value in enumerate(np.asarray(values, dtype=object).ravel()):
-            if not isinstance(value, Real | np.bool_):
+            if not isinstance(value, Real | Decimal | np.bool_):
                 raise ValueError(f"{place.at(row)}: {value!r} is not {what}.")
     array = np.asarray(np.ma.filled(array.astype(np.float64, copy=False), np.nan)).ravel()
-    bad = ~((array >= 0) & (array <= most))
-    if bad.any():
-        raise ValueError(f"{place.at(bad.argmax())}: {array[bad.argmax()]} is not {what}.")
+    _refuse_first(~((array >= least) & (array <= most)), array, place, what)
     return array
+
+
+def _refuse_first(bad: np.ndarray, values: np.ndarray, place: Place, what: str) -> None:
+    if bad.any():
+        raise ValueError(f"{place.at(bad.argmax())}: {values[bad.argmax()]} is not {what}.")
+
+
+def _answer_code(value: int | str) -> int:
+    if isinstance(value, int) and abs(value) < 2**63:
+        return value
+    return int.from_bytes(blake2b(repr(value).encode(), digest_size=8).digest(), signed=True)
+
+
+def _read_answers(values: Any, place: Place) -> np.ndarray:
+    """A code that depends on the id alone, so that the parts of a table agree without meeting.
+
+    Ids that are no int64 get a 64-bit digest. Two of a user's million answers share one with a
+    chance of 3e-8.
+    """
+    dtype = getattr(values, "dtype", None)
+    if isinstance(dtype, np.dtype) and dtype.kind == "i" and not np.ma.is_masked(values):
+        return np.array(values, dtype=np.int64)
+    column = read_ids(values, place)
+    if column.ids.dtype != object:
+        return column.spread(column.ids)
+    return column.spread(np.fromiter(map(_answer_code, column.ids), np.int64, len(column.ids)))
+
+
+def _read_flags(values: Any, place: Place) -> np.ndarray:
+    numbers = read_numbers(values, len(values), place, 1, "True or False")
+    _refuse_first((numbers > 0) & (numbers < 1), numbers, place, "True or False")
+    return numbers > 0
+
+
+def read_delta(schema: Schema, further: list[tuple[Any, Place]]) -> np.ndarray | None:
+    """Check the covariates among the columns after the third."""
+    most = float(np.finfo(np.float64).max)
+    columns = [
+        read_numbers(values, len(values), place, most, "a finite number", -most)
+        for name, (values, place) in zip(schema.names[3:], further, strict=True)
+        if str(name).startswith(DELTA)
+    ]
+    return np.column_stack(columns) if columns else None
 
 
 def read_outcomes(y: Any, n_rows: int, first_row: int = 0) -> np.ndarray | None:
@@ -162,6 +232,12 @@ class Table:
             Vocabulary(self.users.ids[has_user]), Vocabulary(self.items.ids[has_item])
         )
 
+    def with_sampled(self, sampled: bool | None) -> "Table":
+        """The same rows with all losers sampled, or none. None leaves it to the column."""
+        if sampled is None:
+            return self
+        return replace(self, sampled=np.ones(len(self), bool) if sampled else None)
+
     def has_evidence(self) -> np.ndarray:
         """Which rows have weight, and compare two offers that differ in item or covariates."""
         useful = self.first != self.second
@@ -177,12 +253,17 @@ class Table:
 
 def encode_rows(X: Any, y: Any, sample_weight: Any, first_row: int = 0) -> Table:
     """Check and encode rows, which may be none, and may be a part of a longer table."""
-    user, first, second = (read_ids(*column) for column in split_columns(X, first_row))
+    columns, schema = split_columns(X, first_row, further=True), Schema.of(X)
+    user, first, second = (read_ids(*column) for column in columns[:3])
+    named = dict(zip(schema.names[3:], columns[3:], strict=True))
+    answer = _read_answers(*named["answer"]) if "answer" in named else None
+    sampled = _read_flags(*named["sampled"]) if "sampled" in named else None
+    delta = read_delta(schema, columns[3:])
     outcome = read_outcomes(y, len(user.codes), first_row)
     weight = read_weights(sample_weight, len(user.codes), first_row)
     users, items = Vocabulary.of(user), Vocabulary.of(first, second)
     codes = users.encode(user), items.encode(first), items.encode(second)
-    return Table(users, items, *codes, outcome, weight)
+    return Table(users, items, *codes, outcome, weight, answer, sampled, delta, schema.covariates)
 
 
 def read_table(X: Any, y: Any = None, sample_weight: Any = None) -> Table:

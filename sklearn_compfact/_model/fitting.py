@@ -9,6 +9,7 @@ import numpy as np
 
 from .._data.comparisons import Comparisons, group_by_user
 from .._data.ids import Column
+from .._data.seen import cell_results
 from .._data.table import Table, column_place
 from .._data.vocabulary import Vocabulary
 from .._solvers import variational
@@ -77,12 +78,14 @@ def carried_population(model: Model, items: Vocabulary, settings: Settings) -> P
     )
 
 
-def named_users(ids: Vocabulary, tastes: Tastes, data: Comparisons, settings: Settings) -> Users:
+def named_users(
+    ids: Vocabulary, tastes: Tastes, data: Comparisons, results: np.ndarray, settings: Settings
+) -> Users:
     """The solver's users under their ids. Under one global ranking, all get the same taste."""
     if not settings.personal:
         ones = np.ones((len(ids), 1), data.dtype)
         tastes = Tastes(ones, np.zeros_like(ones), np.zeros((3, 0), data.dtype))
-    cells = data.layout.cell_start, data.layout.cell_item, data.results(settings.sampled_losers)
+    cells = data.layout.cell_start, data.layout.cell_item, results
     return Users(ids, tastes, data.user_weight, *cells)
 
 
@@ -101,6 +104,10 @@ class Problem:
     @cached_property
     def data(self) -> Comparisons:
         return group_by_user(self.table, self._dtype, self._ordered)
+
+    @cached_property
+    def results(self) -> np.ndarray:
+        return cell_results(self.table, self.data)
 
     @cached_property
     def _pooled(self) -> Comparisons:
@@ -155,7 +162,7 @@ class Problem:
         self, settings: Settings, start: Factors | None = None, observer: Observer | None = None
     ) -> tuple[Model, Record]:
         def model_of(factors: Factors) -> Model:
-            users = named_users(self.table.users, factors.tastes, self.data, settings)
+            users = named_users(self.table.users, factors.tastes, self.data, self.results, settings)
             return Model.of(self.table.items, factors.population, users)
 
         def report(loss: float, factors: Callable[[], Factors]) -> bool:

@@ -5,6 +5,7 @@ import numpy as np
 from .._data.comparisons import Comparisons, group_by_user, starts_of
 from .._data.hashing import sorted_distinct
 from .._data.ids import Column, Place
+from .._data.seen import cell_results
 from .._data.table import Table
 from .._solvers.contract import Tastes
 from .._solvers.frozen import frozen, solve_users
@@ -33,8 +34,8 @@ def _history(model: Model, table: Table) -> tuple[np.ndarray, ...]:
     return np.concatenate(keys), np.concatenate(states, axis=1), np.concatenate(results), weight
 
 
-def fold_in(model: Model, table: Table, sampled_losers: bool, history: str) -> Model:
-    """Learn the users in `table`. `history` is "keep", "replace" or "auto"."""
+def fold_in(model: Model, table: Table, history: str) -> Model:
+    """Learn the users in `table`. `history` is "keep" or "replace"."""
     population, n_users, n_known = model.population, len(table.users), len(model.items)
     data = group_by_user(table, population.item_mean.dtype, ordered=population.position_bias != 0)
 
@@ -45,15 +46,8 @@ def fold_in(model: Model, table: Table, sampled_losers: bool, history: str) -> M
     new_keys = _keys(cell_user, item_codes[data.layout.cell_item])
     old_keys, old_state, old_results, weight = _history(model, table)
 
-    new_results = data.results(sampled_losers)
+    new_results = cell_results(table, data)
     adds = np.full(n_users, history == "keep")
-    if history == "auto":
-        # Rows that contain each of a user's earlier wins and losses restate them.
-        _, old, new = np.intersect1d(old_keys, new_keys, assume_unique=True, return_indices=True)
-        missing = old_results.astype(np.int64)
-        missing[old] -= new_results[new]
-        adds = (data.user_weight < weight * (1 - 1e-4)) & (not sampled_losers)
-        adds[old_keys[(missing > 0).any(axis=1)] >> _SHIFT] = True
     still = adds[old_keys >> _SHIFT]
     keys = sorted_distinct(np.concatenate([old_keys[still], new_keys]))
     old, new = np.searchsorted(keys, old_keys[still]), np.searchsorted(keys, new_keys)

@@ -26,7 +26,6 @@ class Settings:
     personal: bool = True  # False for one global ranking, which has no quirks either
     solver: str = "variational"
     dtype: Any = np.float32
-    sampled_losers: bool = False
     spectral: bool = True
     alpha: float | None = None
     learning_rate: float | None = None
