@@ -4,6 +4,7 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
@@ -13,6 +14,7 @@ from sklearn_compfact import PairwiseMatrixFactorization
 from sklearn_compfact.convert import (
     from_choices,
     from_interactions,
+    from_matrix,
     from_outcomes,
     from_rankings,
     from_ratings,
@@ -20,7 +22,7 @@ from sklearn_compfact.convert import (
 from sklearn_compfact.model_selection import UserStratifiedKFold
 
 
-@pytest.fixture(params=[dict, pd.DataFrame, pl.DataFrame])
+@pytest.fixture(params=[dict, pd.DataFrame, pl.DataFrame, pa.table])
 def table(request):
     return lambda **columns: request.param(columns)
 
@@ -29,7 +31,7 @@ def rows(pairs):
     """Each row as text: ``u:a>b`` or ``u:a=b``."""
     return [
         f"{u}:{i}{'<=>'[int(2 * y)]}{j}"
-        for (u, i, j), y in zip(pairs.X.tolist(), pairs.y, strict=True)
+        for (u, i, j, *_), y in zip(pairs.X.tolist(), pairs.y, strict=True)
     ]
 
 
@@ -213,7 +215,7 @@ def test_losers_are_untouched_items_drawn_by_popularity(popularity):
     pairs = from_interactions(
         scipy.sparse.csr_array(touched), n_negatives=3000, popularity=popularity, random_state=0
     )
-    user, winner, loser = np.asarray(pairs.X).T
+    user, winner, loser = (pairs.X[name] for name in ("user", "first", "second"))
     assert touched[user, winner].all()
     assert not touched[user, loser].any()
     assert_array_equal(np.bincount(pairs.groups), np.full(touched.sum(), 3000))
@@ -234,10 +236,9 @@ def test_sampled_losers_can_be_recommended(table, binary):
     for item, left in (("a", "bcd"), ("c", "bd")):
         model.fold_in(*from_interactions([("z", item)], catalogue=data["item"], random_state=0)[:3])
         assert set(model.recommend("z")["item"]) == set(left)
-    assert len(model.fit(np.array(X), y).recommend("u")["item"]) == 0
-    assert (
-        len(model.set_params(sampled_losers=True).fit(np.array(X), y).recommend("u")["item"]) == 2
-    )
+    for copy in (np.concatenate([X[:9], X[9:]]), pd.DataFrame(X), pl.DataFrame(X)):
+        assert set(model.fit(copy, y).recommend("u")["item"]) == {"c", "d"}
+    assert len(model.fit(X[["user", "first", "second"]], y).recommend("u")["item"]) == 0
 
 
 def test_interactions_that_leave_no_loser():
@@ -247,3 +248,127 @@ def test_interactions_that_leave_no_loser():
         from_interactions([(1, "a")])
     with pytest.raises(ValueError, match="Row 0, column 1 of the matrix"):
         from_interactions(scipy.sparse.csr_array([[1, -1]]))
+
+
+def test_labels_mean_what_was_written(table):
+    signed = {1: 1, 0: 0.5, -1: 0}
+    for winners in ([1, 0, -1], [1.0, -0.0, -1.0], ["+1", "0.0", "\N{MINUS SIGN}1"]):
+        assert from_outcomes(votes(table, winners), labels=signed).y.tolist() == [1, 0.5, 0]
+    for labels in (
+        {"1-0": 1, "0-1": 0, "1/2-1/2": 0.5, "10": 0.25},
+        {"A+": 1, "A": 0.75, "A-": 0.5, "-": 0.25, "--": 0},
+    ):
+        assert from_outcomes(votes(table, [*labels]), labels=labels).y.tolist() == [
+            *labels.values()
+        ]
+    assert from_outcomes(votes(table, [1, 2], 2, 1), labels={1: 1, 2: 0}).y.tolist() == [1, 0]
+    assert from_outcomes(votes(table, ["y", "x"]), labels={"y": 0.9}).y.tolist() == [0.9, 1]
+    for labels in ({"Win": 1, "win": 0}, {1: 1, "1.0": 0}):
+        with pytest.raises(ValueError, match="read as one label"):
+            from_outcomes(votes(table, ["left"]), labels=labels)
+
+
+def test_winners_as_numbers(table):
+    assert from_outcomes(votes(table, [1.0, 0.5, 0.0])).y.tolist() == [1, 0.5, 0]
+    assert from_outcomes(votes(table, ["1", "tie", "0.25"])).y.tolist() == [1, 0.5, 0.25]
+    assert from_outcomes(votes(table, [True, False])).y.tolist() == [1, 0]
+    assert from_outcomes(votes(table, [1, 0], 5, 1)).y.tolist() == [1, 0]
+    assert from_outcomes(votes(table, [1, 0], 0, 1)).y.tolist() == [0, 1]
+    for winners, labels in (([1, 0, -1], None), ([1, 0, -1], {-1: 0}), ([1, 2], None)):
+        with pytest.raises(ValueError, match="Unknown labels"):
+            from_outcomes(votes(table, winners), labels=labels)
+
+
+def test_winners_from_scores_and_one_hot_columns(table):
+    data = table(
+        first=["x"] * 3,
+        second=["y"] * 3,
+        home=["10", "2", "0"],
+        away=["9", "2", "1"],
+        won_a=[1, 0, 0],
+        won_b=[False, False, True],
+        won_tie=[0, 1, 0],
+    )
+    assert from_outcomes(data, None, scores=("home", "away")).y.tolist() == [1, 0.5, 0]
+    assert from_outcomes(data, None, winner=["won_a", "won_b", "won_tie"]).y.tolist() == [1, 0.5, 0]
+    for winner, message in (
+        (["won_a", "won_b"], "Row 1 of columns .*0 of them hold a 1"),
+        (["won_a", "won_tie", "won_b"], "then any for ties"),
+        (["home", "away"], "Row 0 of column 'home': 10 is not 0 or 1"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            from_outcomes(data, None, winner=winner)
+
+
+def test_ballots_with_counts(table):
+    lists = table(order=[["a", "b"], ["b", "c", "a"]], n=[5, 2])
+    wide = table(a=[1, 3], b=[2, 1], c=[None, 2], n=[5, 2])
+    long = table(
+        ballot=[0, 0, 1, 1, 1], item=list("abbca"), rank=[1, 2, 1, 2, 3], n=[5, 5, 2, 2, 2]
+    )
+    for pairs in (
+        from_rankings(lists, order="order", count="n"),
+        from_rankings(wide, None, items=list("abc"), count="n"),
+        from_rankings(long, ranking="ballot", count="n"),
+    ):
+        assert rows(pairs) == ["0:a>b", "1:b>c", "1:b>a", "1:c>a"]
+        assert pairs.sample_weight.tolist() == [5, 2, 2, 2]
+    with pytest.raises(ValueError, match="Row 1 of column 'rank': 2 differs from the count of 1"):
+        from_rankings(long, ranking="ballot", count="rank")
+
+
+def test_a_repeated_rank_of_zero_is_ambiguous(table):
+    def ranking(*ranks):
+        return from_rankings(table(user=[1] * 3, item=list("abc"), rank=list(ranks)))
+
+    with pytest.raises(ValueError, match=r"Row 1 of column 'rank'.*not ranked"):
+        ranking(1, 0, 0)
+    with pytest.raises(ValueError, match=r"Row 1 of the item columns.*not ranked"):
+        from_rankings(table(user=[1, 2], a=[1, 0], b=[2, 0]), items=["a", "b"])
+    assert rows(ranking(2, 1, 0)) == ["1:c>b", "1:c>a", "1:b>a"]
+    assert rows(ranking(-1, 0, 0)) == ["1:a>b", "1:a>c", "1:b=c"]
+
+
+def test_tables_of_win_counts(table):
+    counts = np.array([[0, 3, 0], [1, 0, 2], [4, 0, 0]])
+    frame = pd.DataFrame(counts, list("abc"), list("abc"))
+    for pairs in (
+        from_matrix(counts.tolist(), list("abc")),
+        from_matrix(scipy.sparse.csr_array(counts), np.array(list("abc"))),
+        from_matrix(frame),
+        from_matrix(frame[["c", "a", "b"]].replace(0, np.nan)),
+        from_matrix(table(a=[0, 1, 4], b=[3, 0, 0], c=[0, 2, 0])),
+        from_matrix(table(team=list("abc"), c=["0", "2", "-"], a=[None, 1, 4], b=[3, 0, 0])),
+    ):
+        assert rows(pairs) == ["0:a>b", "0:b>a", "0:b>c", "0:c>a"]
+        assert pairs.sample_weight.tolist() == [3, 1, 2, 4]
+    assert rows(from_matrix(table(**{"id": [7, 8], "8": [2, 0], "7": [0, 0]}))) == ["0:7>8"]
+    assert rows(from_matrix(pd.DataFrame({1: [2, 0], 0: [0, 0]}))) == ["0:0>1"]
+    games = pd.Series(list("aab")), pd.Series(list("bba"))
+    for bad, message in (
+        (pd.crosstab(*games, margins=True), "Row 'All', column 'All': 3 is on the diagonal"),
+        (frame.assign(total=1), r"only one: \['total'\]"),
+        (-counts, "Row 0, column 1: -3 is not a count"),
+        (counts[:2], "must be square"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            from_matrix(bad)
+
+
+def test_arrow_lists_and_wide_integers():
+    lists = pa.table({"user": [1, 2], "shown": [["a", "b"], ["c", "b"]], "chosen": ["b", "c"]})
+    for data in (
+        lists,
+        lists.to_pandas(),
+        lists.to_pandas(types_mapper=pd.ArrowDtype),
+        {name: lists[name].combine_chunks() for name in lists.column_names},
+    ):
+        assert rows(from_choices(data, blanks="skip")) == ["1:b>a", "2:c>b"]
+        assert rows(from_rankings(data, order="shown")) == ["1:a>b", "2:c>b"]
+    for dtype in (pl.Int128, pl.UInt128):
+        columns = {"user": [2**100] * 3, "item": [1, 2, 3], "rating": [1, None, 2]}
+        with pytest.warns(UserWarning, match="1 rows"):
+            pairs = from_ratings(
+                pl.DataFrame(columns, dict.fromkeys(columns, dtype)), blanks="skip"
+            )
+        assert rows(pairs) == [f"{2**100}:3>1"]

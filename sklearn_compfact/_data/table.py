@@ -175,13 +175,6 @@ def require_rows(n_rows: int) -> None:
         raise ValueError("X is empty: it has 0 rows.")
 
 
-class SampledPairs(np.ndarray):
-    """An ``X`` whose losers were drawn at random: their users have not seen them."""
-
-    def __array_wrap__(self, array: np.ndarray, context: Any = None, scalar: bool = False) -> Any:
-        return array[()] if scalar else array.view(np.ndarray)  # A computed array is no longer X.
-
-
 @dataclass(frozen=True)
 class Table:
     """Checked rows in their original order, with codes for ids."""

@@ -1,18 +1,22 @@
 """Users' tables to ``(X, y, sample_weight, groups)``.
 
-A table is a pandas or polars frame, or a dict of columns. These are functions because a pipeline
-step cannot change the number of rows. No row is dropped without a warning.
+A table is a pandas, polars or pyarrow table, or a dict of columns. These are functions because a
+pipeline step cannot change the number of rows. No row is dropped without a warning.
 """
 
+from ._choices import from_best_worst, from_choices
 from ._interactions import from_interactions
-from ._lists import from_choices, from_rankings, from_ratings
+from ._lists import from_rankings, from_ratings
+from ._matrix import from_matrix
 from ._outcomes import from_outcomes
 from ._result import Pairs
 
 __all__ = [
     "Pairs",
+    "from_best_worst",
     "from_choices",
     "from_interactions",
+    "from_matrix",
     "from_outcomes",
     "from_rankings",
     "from_ratings",

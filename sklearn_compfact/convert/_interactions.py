@@ -8,12 +8,11 @@ import scipy.sparse
 from .._data.comparisons import starts_of
 from .._data.hashing import sorted_distinct
 from .._data.ids import Place, read_ids
-from .._data.table import SampledPairs, split_columns
 from .._limits import MAX_ROWS, check_limit
 from .._parameters import check_count, check_size, generator
-from ._result import Pairs, finish, stack_ids
+from ._result import Pairs, build_X, finish, taken
 from ._sampling import draw_losers
-from ._source import Source, encode, warn_of_unused
+from ._source import Source, encode, rows_as_columns, warn_of_unused
 
 
 def _stored_entries(matrix: Any) -> dict[str, np.ndarray]:
@@ -41,9 +40,8 @@ def from_interactions(
 ) -> Pairs:
     """Let each item that a user touched beat some that the user did not, as BPR does.
 
-    The pairs of one interaction are one group. `X` remembers that its losers were sampled, so
-    ``recommend`` does not take them for seen. If you copy it into another container, pass
-    ``sampled_losers=True`` to the estimator.
+    The pairs of one interaction are one group. The column ``sampled`` of `X` says that the losers
+    were drawn, so ``recommend`` does not take them for seen.
 
     Parameters
     ----------
@@ -68,15 +66,13 @@ def from_interactions(
     Examples
     --------
     >>> from_interactions([("u", "a"), ("v", "b")], n_negatives=1).X.tolist()
-    [['u', 'a', 'b'], ['v', 'b', 'a']]
+    [('u', 'a', 'b', True), ('v', 'b', 'a', True)]
     """
     n_negatives, rng = check_count("n_negatives", n_negatives, 1), generator(random_state)
     if scipy.sparse.issparse(data):
         data, user, item = _stored_entries(data), "user", "item"
     elif isinstance(data, list | tuple):
-        user, item = roles = "user", "item"
-        columns = (values for values, _ in split_columns(data, name="data", roles=roles))
-        data = dict(zip(roles, columns, strict=True))
+        user, item = data = rows_as_columns(data, "user", "item")
     source = Source(data)
     source.skip_blanks(blanks, user, item)
     users, (user_codes,) = encode(source.ids(user))
@@ -101,7 +97,6 @@ def from_interactions(
         starts_of(np.bincount(owner)), winner, starts_of(weights), rng.random(losers.shape), losers
     )
     groups = np.repeat(np.arange(len(winner)), n_negatives)
-    X = stack_ids((users[owner], groups), (items[winner], groups), (items, losers.ravel()))
-    return finish(
-        Pairs(X.view(SampledPairs), np.ones(len(X)), np.ones(len(X)), groups), binary, rng
-    )
+    ids = taken(users[owner], groups), taken(items[winner], groups), taken(items, losers.ravel())
+    X = build_X(len(groups), ids, {"sampled": np.broadcast_to(True, len(groups)).__getitem__})
+    return finish(Pairs(X, np.ones(len(X)), np.ones(len(X)), groups), binary, rng)

@@ -1,15 +1,16 @@
-"""Ratings, rankings, and choices from a shown set."""
+"""Ratings and rankings."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from .._data.table import split_columns
+from .._data.ids import Column, Place
 from .._parameters import check_choice
-from ._entries import Entries, flatten, long_entries, row_entries, row_lists, to_pairs
+from ._entries import Entries, flatten, long_entries, row_entries, row_lists
+from ._expanding import to_pairs
 from ._result import Pairs
-from ._source import Source, plain
+from ._source import Source, plain, rows_as_columns
 
 
 def from_ratings(
@@ -50,17 +51,53 @@ def from_ratings(
     source = Source(data)
     source.skip_blanks(blanks, user, item, rating)
     entries = long_entries(source, user, None, item, source.numbers(rating))
-    return to_pairs(entries, ties, max_pairs, binary, random_state)
+    return to_pairs(entries, ties, max_pairs, binary, random_state, answers=False)
 
 
-def _wide_entries(source: Source, user: Any, items: Any, unranked: str) -> Entries:
+def _wide_ranks(source: Source, items: Any, unranked: str) -> tuple[np.ndarray, ...]:
+    """The row, the item and the rank of each entry."""
     ranks = np.column_stack([source.numbers(name, allow_blank=True) for name in items])
     listed = ~np.isnan(ranks)
     if unranked == "last":
         ranks[~listed], listed = np.inf, np.broadcast_to(listed.any(axis=1)[:, None], ranks.shape)
     rows, columns = listed.nonzero()
-    names = np.array(list(items), dtype=object)[columns]
-    return row_entries(source.ids(user), rows, names, -ranks[listed], "the item columns")
+    return rows, np.array(list(items), dtype=object)[columns], ranks[listed]
+
+
+def _refuse_repeated_zeros(entries: Entries, place: Place) -> None:
+    """Surveys often write 0 for "not ranked", which would read as a tie for first place."""
+    ranks = -entries.value
+    zeros = np.flatnonzero(ranks == 0)
+    repeated = np.bincount(entries.group[zeros])[entries.group[zeros]] > 1
+    if repeated.any() and len(zeros) < len(ranks) and ranks[ranks != 0].min() >= 1:
+        raise ValueError(
+            f"{place.at(zeros[repeated.argmax()])}: the rank 0 repeats within one ranking, beside "
+            'ranks from 1. If 0 means "not ranked", make it blank. If it is a tie for first place, '
+            "add 1 to every rank."
+        )
+
+
+def _list_counts(entries: Entries, counts: np.ndarray, place: Place) -> np.ndarray:
+    """From a count for each entry to one for each list."""
+    weights = np.empty(len(entries.owner))
+    weights[entries.group[::-1]] = counts[::-1]
+    if (bad := weights[entries.group] != counts).any():
+        row = bad.argmax()
+        raise ValueError(
+            f"{place.at(row)}: {counts[row]:g} differs from the count of "
+            f"{weights[entries.group[row]]:g} on another row of the same ranking."
+        )
+    return weights
+
+
+def _voters(source: Source, user: Any) -> Column:
+    """The users of a wide table. Without a column of them, each row is its own."""
+    if user is not None:
+        return source.ids(user)
+    rows = np.arange(source.n_rows)
+    return Column(
+        rows if source.rows is None else source.rows, rows, Place("users", 0, source.rows)
+    )
 
 
 def from_rankings(
@@ -72,6 +109,7 @@ def from_rankings(
     ranking: Any = None,
     items: Any = None,
     order: Any = None,
+    count: Any = None,
     unranked: str = "ignore",
     ties: bool = True,
     max_pairs: int | None = None,
@@ -79,7 +117,7 @@ def from_rankings(
     binary: bool = False,
     random_state: Any = None,
 ) -> Pairs:
-    """Pair the items of each ranking, which may be partial or tied. A ranking is one group.
+    """Pair the items of each ranking, which may be partial or tied. A ranking is one answer.
 
     Parameters
     ----------
@@ -87,6 +125,7 @@ def from_rankings(
         Lists are ``{user: ranking}`` or ``[(user, ranking), ...]``, best first, with a nested
         list for tied items. A table is long by default; `items` or `order` makes it wide.
     user : column name
+        None makes each ranking a user of its own, as for secret ballots.
     item, rank : column names
         Of a long table, with one item a row. The lowest rank is best, and equal ranks tie.
     ranking : column name, default=None
@@ -96,12 +135,16 @@ def from_rankings(
     order : column name or list of them, default=None
         A wide table with a column of lists, or a column of items for each place, best first.
         A blank is a place not filled.
+    count : column name, default=None
+        How many people gave each ranking; it becomes `sample_weight`. The table then needs no
+        column of users.
     unranked : {"ignore", "last"}, default="ignore"
         With `items`: "last" lets each ranked item beat the unranked, as in "pick your top three".
     ties : bool, default=True
         Whether tied items give a tie, or no pair.
     max_pairs : int, default=None
-        The most pairs for each ranking.
+        The most pairs for each ranking. A sample of a ranking's pairs is not a whole answer, so
+        each pair in it gets an answer id of its own, and only `groups` holds them together.
     blanks, binary, random_state
         As in `from_outcomes`. In a wide table, `blanks` concerns the user's column alone.
 
@@ -112,8 +155,8 @@ def from_rankings(
     Examples
     --------
     >>> pairs = from_rankings({"u": ["a", ["b", "c"]]})
-    >>> pairs.X.tolist(), pairs.y.tolist()
-    ([['u', 'a', 'b'], ['u', 'a', 'c'], ['u', 'b', 'c']], [1.0, 1.0, 0.5])
+    >>> pairs.X[["first", "second"]].tolist(), pairs.y.tolist()
+    ([('a', 'b'), ('a', 'c'), ('b', 'c')], [1.0, 1.0, 0.5])
     """
     if check_choice("unranked", unranked, ("ignore", "last")) == "last" and items is None:
         raise ValueError('unranked="last" needs items, the columns of a wide table.')
@@ -127,86 +170,26 @@ def from_rankings(
     ):
         data = list(data.items())
     if isinstance(data, list | tuple):
-        (users, _), (lists, _) = split_columns(data, name="data", roles=("user", "ranking"))
-        data, user, order, wide = {"user": users, "ranking": lists}, "user", "ranking", True
+        user, order = data = rows_as_columns(data, "user", "ranking")
+        wide = True
     source = Source(data)
-    source.skip_blanks(blanks, user, *(() if wide else (item, rank, ranking)))
+    if count is not None and user == "user" and "user" not in map(plain, source.names):
+        user = None
+    source.skip_blanks(blanks, user, count, *(() if wide else (item, rank, ranking)))
+    rows: Any = slice(None)
     if items is not None:
-        entries = _wide_entries(source, user, items, unranked)
+        rows, names, ranks = _wide_ranks(source, items, unranked)
+        entries = row_entries(_voters(source, user), rows, names, -ranks, "the item columns")
+        _refuse_repeated_zeros(entries, entries.item.place)
     elif wide:
         lists, name = row_lists(source, order)
         rows, listed, places = flatten(lists)
-        entries = row_entries(source.ids(user), rows, listed, -places, name)
+        entries = row_entries(_voters(source, user), rows, listed, -places, name)
     else:
+        user = ranking if user is None else user
         entries = long_entries(source, user, ranking, item, -source.numbers(rank))
+        _refuse_repeated_zeros(entries, source.place(rank))
+    if count is not None:
+        weights = _list_counts(entries, source.weights(count)[rows], source.place(count))
+        entries = entries._replace(weight=weights)
     return to_pairs(entries, ties, max_pairs, binary, random_state)
-
-
-def _chosen_entries(source: Source, user: Any, shown: Any, chosen: Any) -> Entries:
-    lists, name = row_lists(source, shown)
-    rows, items, _ = flatten(lists)
-    entries, picks = row_entries(source.ids(user), rows, items, [], name), source.ids(chosen)
-    picked = picks.spread(picks.ids)
-    won = entries.item.spread(entries.item.ids).astype(object) == picked[entries.group]
-    if (lost := np.bincount(entries.group, won, minlength=len(picked)) == 0).any():
-        row = lost.argmax()
-        raise ValueError(
-            f"{picks.place.at(row)}: {picked.item(row)!r} is not among the items shown."
-        )
-    return entries._replace(value=won.astype(np.float64))
-
-
-def from_choices(
-    data: Any,
-    user: Any = "user",
-    shown: Any = "shown",
-    chosen: Any = "chosen",
-    *,
-    occasion: Any = None,
-    blanks: str = "error",
-    binary: bool = False,
-    random_state: Any = None,
-) -> Pairs:
-    """Let the chosen item beat each other item shown with it. A choice is one group.
-
-    Parameters
-    ----------
-    data : frame, dict of columns, or list of (user, shown, chosen)
-    user : column name
-    shown : column name or list of them
-        A column of lists, or a column for each position, where a blank is an empty position.
-    chosen : column name
-        The id of the item chosen, which must be among those shown.
-    occasion : column name, default=None
-        Makes the table long, with a row for each item shown on each occasion. `shown` then holds
-        the item, and `chosen` 1 or 0. Several items may be chosen.
-    blanks, binary, random_state
-        As in `from_outcomes`.
-
-    Returns
-    -------
-    Pairs
-
-    Examples
-    --------
-    >>> from_choices([("u", ["a", "b", "c"], "b")]).X.tolist()
-    [['u', 'b', 'a'], ['u', 'b', 'c']]
-    """
-    if isinstance(data, list | tuple):
-        user, shown, chosen = roles = "user", "shown", "chosen"
-        columns = (values for values, _ in split_columns(data, name="data", roles=roles))
-        data = dict(zip(roles, columns, strict=True))
-    source = Source(data)
-    source.skip_blanks(
-        blanks, user, chosen, occasion, None if isinstance(shown, list | tuple) else shown
-    )
-    if occasion is None:
-        entries = _chosen_entries(source, user, shown, chosen)
-    else:
-        flags = source.numbers(chosen)
-        if (bad := (flags != 0) & (flags != 1)).any():
-            raise ValueError(
-                f"{source.place(chosen).at(bad.argmax())}: {flags[bad][0]} is not 0 or 1."
-            )
-        entries = long_entries(source, user, occasion, shown, flags)
-    return to_pairs(entries, False, None, binary, random_state)

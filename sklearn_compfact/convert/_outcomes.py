@@ -5,67 +5,27 @@ from typing import Any
 
 import numpy as np
 
-from .._data.ids import is_blank, read_ids
-from .._data.table import read_numbers
-from .._limits import MAX_WEIGHT
-from ._result import Pairs, finish, stack_ids
-from ._source import Source, encode, listed, plain
-
-_SIDES = {
-    **dict.fromkeys(("left", "first", "a", "modela"), 1.0),
-    **dict.fromkeys(("right", "second", "b", "modelb"), 0.0),
-    **dict.fromkeys(("tie", "draw", "equal", "both", "neither", "bothgood", "bothbad"), 0.5),
-    **dict.fromkeys(("tie(bothbad)", "tie(bothgood)"), 0.5),
-}
+from ._result import Pairs, build_X, finish, taken
+from ._source import Source, covariate_names, encode
+from ._winners import read_one_hot, read_scores, read_winners
 
 
-def _text(value: Any) -> str:
-    whole = isinstance(value, float | np.floating) and value.is_integer()
-    return str(int(value) if whole else value).strip()
-
-
-def _read_winners(source: Source, name: Any) -> tuple[list[str], np.ndarray]:
-    """The distinct winners as text, and each row's position among them."""
-    values, place = source.values(name), source.place(name)
-    try:
-        column = read_ids(values, place)
-    except (TypeError, ValueError):  # Ids may be mixed with "tie", and labels need not be ids.
-        values = listed(values)
-        if (
-            row := next((k for k, value in enumerate(values) if is_blank(value)), None)
-        ) is not None:
+def _covariate_columns(covariates: Any) -> dict[Any, tuple[Any, ...]]:
+    """Each covariate's two columns, or the one that holds its difference."""
+    columns = {}
+    for name in covariate_names(covariates):
+        given = covariates[name] if isinstance(covariates, Mapping) else name
+        if isinstance(given, list | tuple) and len(given) != 2:
             raise ValueError(
-                f'{place.at(row)}: the winner is blank. Fill it, or pass blanks="skip".'
-            ) from None
-        column = read_ids(list(map(_text, values)), place)
-    return list(map(_text, column.ids.tolist())), column.codes
+                f"covariates: {name!r} needs a column for each of the two sides, or one column "
+                f"with their difference. Got {given!r:.80}."
+            )
+        columns[name] = tuple(given) if isinstance(given, list | tuple) else (given,)
+    return columns
 
 
-def _outcomes(
-    source: Source, name: Any, items: np.ndarray, sides: list[np.ndarray], labels: dict[str, float]
-) -> np.ndarray:
-    winners, codes = _read_winners(source, name)
-    positions = {_text(item): code for code, item in enumerate(items.tolist())}
-    winner = np.array([positions.get(text, -1) for text in winners])[codes]
-    by_id = np.where(winner == sides[0], 1.0, np.where(winner == sides[1], 0.0, np.nan))
-    by_side = np.array([labels.get(plain(text), np.nan) for text in winners])[codes]
-    no_id, no_side = np.isnan(by_id), np.isnan(by_side)
-    if (unknown := no_id & no_side).any():
-        texts = sorted({winners[code] for code in np.unique(codes[unknown])})
-        raise ValueError(
-            f"{source.place(name).at(unknown.argmax())}: {winners[codes[unknown.argmax()]]!r} is "
-            f"neither a side nor one of the row's two items. Unknown labels: {texts!r:.300}. "
-            'Say what they mean with labels={"label": outcome}.'
-        )
-    # Items may be called "a" or "left" too. A reading that fits the whole column settles it.
-    if (~no_id | (by_side == 0.5)).all():
-        return np.where(no_id, 0.5, by_id)
-    if no_side.any() and (clash := ~no_id & ~no_side & (by_id != by_side)).any():
-        raise ValueError(
-            f"{source.place(name).at(clash.argmax())}: {winners[codes[clash.argmax()]]!r} names "
-            "both a side and the item on the other side. Use only sides or only ids."
-        )
-    return np.where(no_side, by_id, by_side)
+def _difference(source: Source, first: Any, *second: Any) -> np.ndarray:
+    return source.numbers(first) - (source.numbers(*second) if second else 0)
 
 
 def from_outcomes(
@@ -75,6 +35,8 @@ def from_outcomes(
     second: Any = "second",
     winner: Any = "winner",
     *,
+    scores: Any = None,
+    covariates: Any = None,
     weight: Any = None,
     group: Any = None,
     labels: Mapping[Any, float] | None = None,
@@ -90,17 +52,24 @@ def from_outcomes(
     data : frame or dict of columns
     user, first, second : column names
         `user` may be None if voters are not known.
-    winner : column name
+    winner : column name or list of them
         The winning item's id, or a side, whose letter case and spaces do not matter. The first
         side is ``left``, ``first``, ``a``, ``model_a`` or the name of its column, and the second
         likewise. A tie is ``tie``, ``tie (bothbad)``, ``draw``, ``equal``, ``both``, ``neither``,
-        ``both_good`` or ``both_bad``. Anything else is an error that lists it.
+        ``both_good`` or ``both_bad``. A column of numbers in [0, 1] is `y` itself. Anything else
+        is an error that lists it. A list names one-hot columns: the first side's, the second's,
+        then any for ties.
+    scores : two column names, default=None
+        In place of `winner`: each side's score. The higher wins, and equal scores tie.
+    covariates : dict, default=None
+        Each covariate's two columns, as in ``{"length": ("length_a", "length_b")}``, or one
+        column that holds the first side's value less the second's. `X` gets ``delta_length``.
     weight : column name, default=None
         How many times each vote counts.
     group : column name, default=None
         Votes to hold out together, such as those on one prompt. By default each stands alone.
     labels : dict, default=None
-        More side labels, each with its outcome in [0, 1].
+        Your own labels, each with its outcome in [0, 1]. They win over ids and built-in labels.
     blanks : {"error", "skip"}, default="error"
         Whether a blank cell is an error, or its row is left out with a warning.
     binary : bool, default=False
@@ -120,24 +89,33 @@ def from_outcomes(
     >>> from_outcomes(votes).y
     array([1. , 0.5])
     """
-    source = Source(data)
-    source.skip_blanks(blanks, user, first, second, winner, weight, group)
+    one_hot = isinstance(winner, list | tuple)
+    if scores is not None and (one_hot or winner not in ("winner", None)):
+        raise ValueError("Pass winner or scores, not both.")
+    if scores is not None and not (isinstance(scores, list | tuple) and len(scores) == 2):
+        raise ValueError(f"scores must name two columns, one for each side. Got {scores!r:.80}.")
+    if labels and (one_hot or scores):
+        raise ValueError("labels needs a single column of winners.")
+    source, columns = Source(data), _covariate_columns(covariates)
+    verdict = scores or (winner if one_hot else [winner])
+    measures = (name for names in columns.values() for name in names)
+    source.skip_blanks(blanks, user, first, second, *verdict, weight, group, *measures)
     users, (user_codes,) = encode(source.ids(user))
     items, sides = encode(source.ids(first), source.ids(second))
-    known = {**_SIDES, plain(first): 1.0, plain(second): 0.0}
-    for label, outcome in (labels or {}).items():
-        if not (isinstance(outcome, int | float) and 0 <= outcome <= 1):
-            raise ValueError(
-                f"labels: the outcome of {label!r} must be in [0, 1]. Got {outcome!r}."
-            )
-        known[plain(_text(label))] = float(outcome)
-    y = _outcomes(source, winner, items, sides, known)
-    weights = np.ones(len(y))
-    if weight is not None:
-        place, what = source.place(weight), f"a weight from 0 to {MAX_WEIGHT:g}"
-        weights = read_numbers(source.numbers(weight), len(y), place, MAX_WEIGHT, what).copy()
+    if scores:
+        y = read_scores(source, *scores)
+    elif one_hot:
+        y = read_one_hot(source, winner)
+    else:
+        y = read_winners(source, winner, (first, second), items, sides, labels or {})
+    weights = np.ones(len(y)) if weight is None else source.weights(weight).copy()
     groups = (
         np.arange(len(y)) if group is None else encode(source.ids(group))[1][0].astype(np.int64)
     )
-    X = stack_ids((users, user_codes), (items, sides[0]), (items, sides[1]))
-    return finish(Pairs(X, y, weights, groups), binary, random_state, swap)
+    deltas = {
+        f"delta_{name}": _difference(source, *names).__getitem__ for name, names in columns.items()
+    }
+    ids = taken(users, user_codes), taken(items, sides[0]), taken(items, sides[1])
+    return finish(
+        Pairs(build_X(len(y), ids, deltas), y, weights, groups), binary, random_state, swap
+    )

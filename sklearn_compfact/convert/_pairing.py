@@ -3,8 +3,6 @@
 An entry is one integer: its level (0 is the best value) in the high half, its item in the low.
 """
 
-from typing import Any
-
 import numpy as np
 
 from .._engine.compiler import kernel, step
@@ -76,11 +74,11 @@ def sort(
 
 @step
 def _write_pair(
-    row: int, first: int, second: int, item_ids: np.ndarray, out: tuple[Any, ...]
+    row: int, first: int, second: int, item_ids: np.ndarray, X: np.ndarray, y: np.ndarray
 ) -> None:
     at = np.uint64(row)
-    out[0][at], out[1][at] = item_ids[np.uint32(first)], item_ids[np.uint32(second)]
-    out[2][at] = 0.5 if first >> 32 == second >> 32 else 1.0
+    X[at, 1], X[at, 2] = item_ids[np.uint32(first)], item_ids[np.uint32(second)]
+    y[at] = 0.5 if first >> 32 == second >> 32 else 1.0
 
 
 @kernel
@@ -95,6 +93,7 @@ def pair(
     luck: np.ndarray,
     user_ids: np.ndarray,
     item_ids: np.ndarray,
+    first_answer: int,
     X: np.ndarray,
     y: np.ndarray,
     weight: np.ndarray,
@@ -102,16 +101,20 @@ def pair(
 ) -> None:
     """Write each list's pairs, or an even sample of them, in time linear in the output.
 
-    `X` has shape (3, n_rows). A list with less room in `out_starts` than it has pairs is cut into
-    equal runs, each of which gives one pair and takes one number from `luck`.
+    A list with less room in `out_starts` than it has pairs is cut into equal runs, each of which
+    gives one pair and takes one number from `luck`. If `X` has a fourth column, it gets answer ids:
+    one for each whole list, and after those one for each sampled pair.
     """
-    user, out = X[0], (X[1], X[2], y)
     for task in claimed(queue):
         for group in range(*_lists_of(task, starts)):
             entry, stop, row = starts[group], starts[group + 1], out_starts[group]
             room, total = out_starts[group + 1] - row, n_pairs[group]
             for at in range(np.uint64(row), np.uint64(row + room)):
-                user[at], weight[at], groups[at] = user_ids[group], 1, group
+                X[at, 0], weight[at], groups[at] = user_ids[group], 1, group
+                if X.shape[1] > 3:
+                    X[at, 3] = first_answer + (
+                        len(n_pairs) + np.int64(at) if room < total else group
+                    )
             passed = low = 0
             for k in range(room):
                 number = k
@@ -122,4 +125,4 @@ def pair(
                     passed += partners[np.uint64(entry)]
                     entry += 1
                 other = np.uint64(stop - partners[np.uint64(entry)] + number - passed)
-                _write_pair(row + k, entries[np.uint64(entry)], entries[other], item_ids, out)
+                _write_pair(row + k, entries[np.uint64(entry)], entries[other], item_ids, X, y)

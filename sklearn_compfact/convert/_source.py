@@ -1,7 +1,8 @@
 """Reading named columns of a user's table."""
 
+import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 from unicodedata import normalize
 
@@ -9,34 +10,81 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from .._data.ids import Column, Place, holds_strings, is_blank, plainly_ids, read_ids
+from .._data.table import read_numbers, split_columns
 from .._data.vocabulary import Vocabulary
-from .._limits import MAX_ROWS, check_limit
+from .._limits import MAX_COVARIATES, MAX_ROWS, MAX_WEIGHT, check_limit
 from .._parameters import check_choice
 
 _NARROW = {code + 0xFEE0: code for code in range(0x21, 0x7F)}  # Full-width ASCII, as in "１２".
+# A hyphen joins words, as in "model-a". Elsewhere it carries meaning: "-1", "1-0", "A-".
+_HYPHEN = re.compile(r"(?<=[^\W\d])-(?=\w)")
 
 
 def plain(label: Any) -> str:
     """A label without its letter case, spaces and separators."""
-    text = normalize("NFKC", str(label)).casefold()
-    return "".join(text.replace("_", " ").replace("-", " ").split())
+    text = normalize("NFKC", str(label)).casefold().replace("\N{MINUS SIGN}", "-")
+    return _HYPHEN.sub("", "".join(text.replace("_", " ").split()))
+
+
+def as_text(value: Any) -> str:
+    """A cell as it reads in a file, where 7, 7.0 and " 7" are one thing."""
+    whole = isinstance(value, float | np.floating) and value.is_integer()
+    return str(int(value) if whole else value).strip()
 
 
 def listed(values: Any) -> list[Any]:
-    if hasattr(values, "to_list"):
-        return values.to_list()
-    return values.tolist() if isinstance(values, np.ndarray) else list(values)
+    for method in ("to_list", "to_pylist", "tolist"):
+        if hasattr(values, method):
+            return getattr(values, method)()
+    return list(values)
+
+
+def _floats(values: Any) -> np.ndarray | None:
+    """A column that is held as numbers, with NaN for its nulls. None for any other column."""
+    if isinstance(getattr(values, "dtype", None), np.dtype):
+        array = np.asanyarray(values)
+    elif nw.dependencies.is_into_series(values):
+        column = nw.from_native(values, series_only=True)
+        if not column.dtype.is_numeric():
+            return None
+        # NumPy has no 128-bit integers, so polars must cast them itself.
+        wide = column.dtype in (nw.Int128, nw.UInt128)
+        array = (column.cast(nw.Float64) if wide else column).to_numpy()
+    elif set(map(type, values)) <= {int, float, bool}:
+        array = np.array(values)
+    else:
+        return None
+    if array.dtype.kind not in "biuf" or array.ndim != 1:
+        return None
+    return np.ma.filled(array.astype(np.float64, copy=False), np.nan)
 
 
 def blank_cells(values: Any) -> np.ndarray:
     """Where a column holds nothing: a null, a NaN, or text of spaces only."""
-    if nw.dependencies.is_into_series(values):
-        column = nw.from_native(values, series_only=True)
-        if column.dtype.is_numeric():
-            return np.isnan(column.cast(nw.Float64).to_numpy())
+    if not isinstance(values, list) and (numbers := _floats(values)) is not None:
+        return np.isnan(numbers)
     if plainly_ids(values := listed(values)):
         return np.zeros(len(values), bool)
     return np.fromiter(map(is_blank, values), bool, len(values))
+
+
+def rows_as_columns(data: Any, *roles: str) -> dict[str, Any]:
+    """A list of tuples as a dict of columns."""
+    columns = split_columns(data, name="data", roles=roles)
+    return {role: values for role, (values, _) in zip(roles, columns, strict=True)}
+
+
+def covariate_names(covariates: Iterable[Any] | None) -> list[Any]:
+    """Check the names of covariates, each of which is to name a column of ``X``."""
+    if covariates is None:
+        return []
+    names = [covariates] if isinstance(covariates, str) else list(covariates)
+    check_limit(len(names), MAX_COVARIATES, "covariates")
+    texts = list(map(str, names))
+    for text in texts:
+        if not text.strip() or texts.count(text) > 1:
+            raise ValueError(f"Each covariate needs a name of its own. Got {text!r} in {texts}.")
+    return names
 
 
 def warn_of_unused(count: int | np.integer, what: str) -> None:
@@ -85,7 +133,7 @@ class Source:
             self._columns = {column.name: column.to_native() for column in frame.iter_columns()}
         else:
             raise TypeError(
-                f"data must be a pandas or polars frame or a dict of columns. "
+                f"data must be a pandas, polars or pyarrow table, or a dict of columns. "
                 f"Got {type(data).__name__}."
             )
         lengths = {name: len(column) for name, column in self._columns.items()}
@@ -97,15 +145,17 @@ class Source:
         check_limit(self.n_rows, MAX_ROWS, "rows")
         self.rows: np.ndarray | None = None
 
+    @property
+    def names(self) -> list[Any]:
+        return list(self._columns)
+
     def name(self, wanted: Any) -> Any:
         """The column's own name, which may differ from `wanted` in letter case and spaces."""
         if wanted in self._columns:
             return wanted
         matches = [name for name in self._columns if plain(name) == plain(wanted)]
         if len(matches) != 1:
-            raise ValueError(
-                f"The table has no column {wanted!r}. It has {list(self._columns)!r:.400}."
-            )
+            raise ValueError(f"The table has no column {wanted!r}. It has {self.names!r:.400}.")
         return matches[0]
 
     def place(self, name: Any) -> Place:
@@ -141,12 +191,8 @@ class Source:
     def numbers(self, name: Any, allow_blank: bool = False) -> np.ndarray:
         """A column of finite numbers, which may be written as text. A blank is NaN if allowed."""
         values, place = self.values(name), self.place(name)
-        array = np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)
-        if array.dtype.kind not in "biuf":
-            array = np.array(
-                [_number(value, place, row) for row, value in enumerate(listed(values))]
-            )
-        array = array.astype(np.float64, copy=False)
+        if (array := _floats(values)) is None:
+            array = np.array([number(value, place, k) for k, value in enumerate(listed(values))])
         if (bad := np.isinf(array) if allow_blank else ~np.isfinite(array)).any():
             value = array[bad.argmax()]
             why = (
@@ -157,11 +203,26 @@ class Source:
             raise ValueError(f"{place.at(bad.argmax())}: {why}.")
         return array
 
+    def weights(self, name: Any) -> np.ndarray:
+        """A column that says how many times each row counts."""
+        what = f"a weight from 0 to {MAX_WEIGHT:g}"
+        return read_numbers(self.numbers(name), self.n_rows, self.place(name), MAX_WEIGHT, what)
+
+    def marks(self, name: Any, allowed: tuple[int, ...] = (0, 1)) -> np.ndarray:
+        """A column that holds only the numbers `allowed`."""
+        marks = self.numbers(name)
+        if (bad := ~np.isin(marks, allowed)).any():
+            wanted = " or ".join(map(str, allowed))
+            raise ValueError(
+                f"{self.place(name).at(bad.argmax())}: {marks[bad][0]:g} is not {wanted}."
+            )
+        return marks
+
 
 _WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
 
-def _number(value: Any, place: Place, row: int) -> float:
+def number(value: Any, place: Place, row: int) -> float:
     if is_blank(value):
         return np.nan
     try:

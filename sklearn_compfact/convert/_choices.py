@@ -1,0 +1,205 @@
+"""Picks from a shown set: the best, or the best and the worst."""
+
+from typing import Any
+
+import numpy as np
+
+from .._data.ids import Column, is_blank, read_ids
+from ._entries import Entries, flatten, repeated_item, repeats, row_entries, row_lists
+from ._expanding import to_pairs
+from ._offers import read_offers, with_none
+from ._result import Pairs
+from ._source import Source, covariate_names, listed, rows_as_columns
+
+
+def _single(shown: Any) -> Any:
+    """`shown` if it is one column. In several, a blank is an empty position."""
+    return None if isinstance(shown, list | tuple) else shown
+
+
+def _shown_lists(source: Source, user: Any, shown: Any) -> tuple[Entries, np.ndarray]:
+    """The entries of a table with one occasion a row, and the row of each."""
+    lists, name = row_lists(source, shown)
+    rows, items, _ = flatten(lists)
+    return row_entries(source.ids(user), rows, items, np.zeros(len(rows)), name), rows
+
+
+def _picked(entries: Entries, rows: np.ndarray, picks: Column, none: Any = None) -> np.ndarray:
+    """Which entries their row picks. A pick other than `none` must be among the items shown."""
+    codes = {item: code for code, item in enumerate(entries.item.ids.tolist())}
+    distinct = picks.ids.tolist()
+    code = np.array([codes.get(pick, -1) for pick in distinct])[picks.codes]
+    picked = entries.item.codes == code[rows]
+    found = np.array([pick == none for pick in distinct])[picks.codes]
+    found[rows[picked]] = True
+    if not found.all():
+        row = found.argmin()
+        raise ValueError(
+            f"{picks.place.at(row)}: {distinct[picks.codes[row]]!r} is not among the items shown."
+        )
+    return picked
+
+
+def _marked_offers(
+    source: Source,
+    columns: tuple[Any, Any, Any, Any],
+    names: list[Any],
+    marks: tuple[int, ...],
+    blanks: str,
+    none: Any = None,
+) -> Entries:
+    """The entries of a long table, with the column `chosen` as their values."""
+    user, shown, chosen, occasion = columns
+    if source.name(chosen) in map(source.name, names):
+        raise ValueError(f"{chosen!r} is the outcome, so it cannot be a covariate.")
+    source.skip_blanks(blanks, user, chosen, occasion, shown, *names)
+    entries = read_offers(source, user, shown, occasion, names, none)
+    return entries._replace(value=source.marks(chosen, marks))
+
+
+def from_choices(
+    data: Any,
+    user: Any = "user",
+    shown: Any = "shown",
+    chosen: Any = "chosen",
+    *,
+    occasion: Any = None,
+    covariates: Any = None,
+    none: Any = None,
+    blanks: str = "error",
+    binary: bool = False,
+    random_state: Any = None,
+) -> Pairs:
+    """Let the chosen item beat each other item shown with it. A choice is one answer.
+
+    Parameters
+    ----------
+    data : frame, dict of columns, or list of (user, shown, chosen)
+    user : column name
+    shown : column name or list of them
+        A column of lists, or a column for each position, where a blank is an empty position.
+    chosen : column name
+        The id of the item chosen, which must be among those shown.
+    occasion : column name, default=None
+        Makes the table long, with a row for each item shown on each occasion. `shown` then holds
+        the item, and `chosen` 1 or 0. Several items may be chosen.
+    covariates : list of column names, default=None
+        Numbers that describe each row of a long table, such as its price. `X` gets a column
+        ``delta_<name>`` for each. An occasion may then show an item twice, and with
+        ``shown=None`` all offers are the item 0 and differ by their covariates alone.
+    none : id, default=None
+        The item that stands for "none of these". It is on offer on every occasion, listed or not,
+        and is the choice where nothing is chosen. Its blank covariates count as 0.
+    blanks, binary, random_state
+        As in `from_outcomes`.
+
+    Returns
+    -------
+    Pairs
+
+    Examples
+    --------
+    >>> from_choices([("u", ["a", "b", "c"], "b")]).X[["first", "second"]].tolist()
+    [('b', 'a'), ('b', 'c')]
+    """
+    names = covariate_names(covariates)
+    if names and occasion is None:
+        raise ValueError("covariates needs a long table, with a row for each offer: pass occasion.")
+    if shown is None and not names:
+        raise ValueError("With shown=None, offers differ only by their covariates: name some.")
+    if none is not None and blanks == "skip":
+        raise ValueError(
+            'none cannot go with blanks="skip": where the chosen row is skipped, it would seem '
+            "that nothing was chosen. Drop the occasions with blanks first."
+        )
+    if isinstance(data, list | tuple):
+        user, shown, chosen = data = rows_as_columns(data, "user", "shown", "chosen")
+    source = Source(data)
+    if occasion is not None:
+        columns = user, shown, chosen, occasion
+        entries = _marked_offers(source, columns, names, (0, 1), blanks, none)
+        several = (np.bincount(entries.group, entries.value) > 1)[entries.group]
+        # Equal offers do occur in random designs, but two that are both chosen are a doubled row.
+        twins = repeats(entries, *entries.covariates.values(), among=several & (entries.value > 0))
+        if names and len(twins):
+            raise repeated_item(entries, twins[0], "is chosen twice at the same covariates")
+    else:
+        source.skip_blanks(blanks, user, chosen, _single(shown))
+        entries, rows = _shown_lists(source, user, shown)
+        picks = source.values(chosen)
+        if none is not None:
+            picks = [none if is_blank(pick) else pick for pick in listed(picks)]
+        entries.value[_picked(entries, rows, read_ids(picks, source.place(chosen)), none)] = 1
+    if none is not None:
+        entries = with_none(entries, none)
+    return to_pairs(entries, False, None, binary, random_state)
+
+
+def from_best_worst(
+    data: Any,
+    user: Any = "user",
+    shown: Any = "shown",
+    chosen: Any = "chosen",
+    *,
+    occasion: Any = None,
+    best: Any = None,
+    worst: Any = None,
+    covariates: Any = None,
+    blanks: str = "error",
+    binary: bool = False,
+    random_state: Any = None,
+) -> Pairs:
+    """Read best-worst (MaxDiff) tasks. A task is one answer.
+
+    The best item beats every other, and each of the rest beats the worst.
+
+    Parameters
+    ----------
+    data : frame, dict of columns, or list of (user, shown, best, worst)
+        A table is long by default, with a row for each item shown; `best` and `worst` make it wide.
+    user : column name
+    shown : column name or list of them
+        The item of a long table. In a wide one, a column of lists or a column for each position.
+    chosen : column name
+        Of a long table: 1 for the best, -1 for the worst, and otherwise 0.
+    occasion : column name, default=None
+        Tells a user's tasks apart in a long table.
+    best, worst : column names, default=None
+        Of a wide table: the ids of the two items picked.
+    covariates : list of column names, default=None
+        Of a long table, as in `from_choices`. The items of a task must still differ.
+    blanks, binary, random_state
+        As in `from_outcomes`.
+
+    Returns
+    -------
+    Pairs
+
+    Examples
+    --------
+    >>> from_best_worst([("u", ["a", "b", "c", "d"], "b", "a")]).X[["first", "second"]].tolist()
+    [('b', 'c'), ('b', 'd'), ('b', 'a'), ('c', 'a'), ('d', 'a')]
+    """
+    if isinstance(data, list | tuple):
+        user, shown, best, worst = data = rows_as_columns(data, "user", "shown", "best", "worst")
+    source, names = Source(data), covariate_names(covariates)
+    if shown is None:
+        raise ValueError("shown must name the items: the offers of a task are told apart by them.")
+    if best is None and worst is None:
+        columns = user, shown, chosen, occasion
+        entries = _marked_offers(source, columns, names, (1, 0, -1), blanks)
+        if names and len(twins := repeats(entries)):
+            raise repeated_item(entries, twins[0])
+    elif best is None or worst is None or occasion is not None or names:
+        raise ValueError("A wide table takes both best and worst, and no occasion or covariates.")
+    else:
+        source.skip_blanks(blanks, user, best, worst, _single(shown))
+        entries, rows = _shown_lists(source, user, shown)
+        liked, disliked = (_picked(entries, rows, source.ids(name)) for name in (best, worst))
+        if (both := liked & disliked).any():
+            item = entries.item.ids.item(entries.item.codes[both.argmax()])
+            raise ValueError(
+                f"{source.place(worst).at(rows[both.argmax()])}: {item!r} is the best item too."
+            )
+        entries.value[liked], entries.value[disliked] = 1, -1
+    return to_pairs(entries, False, None, binary, random_state)

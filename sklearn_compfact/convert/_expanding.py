@@ -1,0 +1,120 @@
+"""From lists to the rows of ``X``: which pairs, and in which answers."""
+
+from typing import Any
+
+import numpy as np
+
+from .._data.comparisons import starts_of
+from .._data.hashing import factorize, translate
+from .._engine.threads import run
+from .._limits import MAX_ANSWER_ITEMS, MAX_ROWS, check_limit
+from .._parameters import check_count, check_flag, generator
+from . import _pairing as lists
+from ._entries import Entries, repeated_item, repeats
+from ._pairing import N_TASKS
+from ._result import IDS, Cells, Pairs, build_X, finish, first_answer, taken
+from ._source import warn_of_unused
+
+
+def _levels(values: np.ndarray) -> tuple[np.ndarray, int]:
+    """Each value's place among the distinct ones, highest first, and the number of finite ones."""
+    bits, codes = factorize(values.view(np.int64))
+    distinct, places = np.unique(-bits.view(np.float64), return_inverse=True)
+    return translate(places.astype(np.int32), codes), int(np.isfinite(distinct).sum())
+
+
+def _refuse_long_answers(entries: Entries, sizes: np.ndarray) -> None:
+    if (long := sizes > MAX_ANSWER_ITEMS).any():
+        group = long.argmax()
+        raise ValueError(
+            f"{entries.item.place.at((entries.group == group).argmax())}: an answer of user "
+            f"{entries.users.item(entries.owner[group])!r} has {sizes[group]:,} items, which is "
+            f"past the limit of {MAX_ANSWER_ITEMS:,}. Split it, or give a ranking max_pairs."
+        )
+
+
+def _blurred_lists(entries: Entries) -> np.ndarray:
+    """The lists with several winners whose entries cannot all be told apart by item."""
+    n_winners = np.bincount(entries.group, entries.value > 0)
+    blurred = np.zeros(len(n_winners), bool)
+    blurred[entries.group[repeats(entries, among=(n_winners > 1)[entries.group])]] = True
+    return blurred
+
+
+def _difference(values: np.ndarray, first: np.ndarray, second: np.ndarray) -> Cells:
+    return lambda rows: values.take(first[rows]) - values.take(second[rows])
+
+
+def _with_ids(entries: Entries, codes: np.ndarray, groups: np.ndarray, base: int) -> np.ndarray:
+    """``X`` from positions: of users, and of items or, under covariates, of entries."""
+    user, first, second, *answer = codes.T
+    items = entries.item.ids
+    named: dict[str, Cells] = {"answer": answer[0].__getitem__} if answer else {}
+    if entries.covariates:
+        items = entries.item.spread(items)
+        # Rows name a winner by its item alone, so two winners of one item need an answer each.
+        if (blurred := _blurred_lists(entries)).any():
+            rows = blurred[groups]
+            answer[0][rows] = base + len(entries.owner) + first[rows]
+        for name, values in entries.covariates.items():
+            named[f"delta_{name}"] = _difference(values, first, second)
+    ids = taken(entries.users, user), taken(items, first), taken(items, second)
+    return build_X(len(codes), ids, named)
+
+
+def to_pairs(
+    entries: Entries,
+    ties: bool,
+    max_pairs: int | None,
+    binary: bool,
+    random_state: Any,
+    answers: bool = True,
+) -> Pairs:
+    """All pairs within each list, or an even sample of `max_pairs` of them."""
+    rng, n_entries, n_lists = generator(random_state), len(entries.value), len(entries.owner)
+    users, items, offer = entries.users, entries.item.ids, entries.item.codes
+    n_offers = len(items)
+    if entries.covariates:  # An item may come twice in a list, so each entry stands for itself.
+        offer, n_offers = np.arange(n_entries, dtype=np.int32), n_entries
+    sizes = np.bincount(entries.group)
+    if answers and max_pairs is None:
+        _refuse_long_answers(entries, sizes)
+    (level, n_ranked), starts = _levels(entries.value), starts_of(sizes)
+    ordered, partners = np.empty(n_entries, np.int64), np.empty(n_entries, np.int32)
+    lists.gather(entries.group, level, offer, starts.copy(), ordered)
+    n_pairs, n_tying = np.empty(n_lists, np.int64), n_ranked * check_flag("ties", ties)
+    run(lists.sort, N_TASKS, n_entries, starts, ordered, n_offers, n_tying, partners, n_pairs)
+    if n_pairs.min() < 0:
+        raise repeated_item(entries, repeats(entries)[0])
+
+    room = n_pairs
+    if max_pairs is not None:
+        room = np.minimum(n_pairs, min(check_count("max_pairs", max_pairs, 1), MAX_ROWS + 1))
+        if answers:
+            _refuse_long_answers(entries, sizes * (room == n_pairs))
+    check_limit(n_rows := int(room.sum()), MAX_ROWS, "pairs (set max_pairs)")
+    if n_rows:
+        warn_of_unused(sizes[room == 0].sum(), "entries of answers that prefer no item to another")
+    luck_starts = starts_of(room * (room < n_pairs))
+    luck, base = rng.random(luck_starts[-1]), 0
+    if answers:
+        tied = np.diff(ordered >> 32) == 0
+        content = [users, items, entries.owner, ordered.astype(np.int32), partners, tied, luck]
+        if entries.covariates:
+            content += [entries.item.codes, *entries.covariates.values()]
+        base = first_answer(*content)
+
+    # The kernel writes integer ids itself. Anything else passes through it as positions.
+    direct = users.dtype == items.dtype == np.int64 and not entries.covariates
+    labels = (users[entries.owner], items) if direct else (entries.owner, np.arange(n_offers))
+    X = np.empty((n_rows, 3 + answers), np.int64)
+    y, weight, groups = rest = np.empty(n_rows), np.empty(n_rows), np.empty(n_rows, np.int64)
+    plan = n_pairs, starts_of(room), luck_starts, luck
+    run(lists.pair, N_TASKS, n_rows, starts, ordered, partners, *plan, *labels, base, X, *rest)
+    if not direct:
+        X = _with_ids(entries, X, groups, base)
+    elif answers:
+        X = X.view([(name, np.int64) for name in (*IDS, "answer")])[:, 0]
+    if entries.weight is not None:
+        weight = entries.weight[groups]
+    return finish(Pairs(X, y, weight, groups), binary, rng)
