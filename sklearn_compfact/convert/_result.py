@@ -50,7 +50,7 @@ def build_X(n_rows: int, ids: Sequence[Cells], named: Mapping[str, Cells]) -> np
     columns = dict(zip(IDS, ids, strict=True)) | dict(named)
     dtypes = {name: cells(slice(0)).dtype for name, cells in columns.items()}
     if named:
-        X = np.empty(n_rows, list(dtypes.items()))
+        X = np.zeros(n_rows, list(dtypes.items()))  # With object fields, np.empty is far slower.
         outs = [X[name] for name in columns]
     else:
         X = np.empty((3, n_rows), np.result_type(*dtypes.values())).T
