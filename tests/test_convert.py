@@ -173,6 +173,8 @@ def test_ratings(table):
     assert rows(from_ratings(data, ties=True)) == ["u:a>b", "u:a>c", "u:b=c"]
     with pytest.warns(UserWarning, match="2 entries"):
         from_ratings(table(user=list("uuvv"), item=list("abab"), rating=[1, 2, 3, 3]))
+    typed = table(user=[1] * 3, item=list("abc"), rating=["\N{MINUS SIGN}2", "１．５", " 1 "])
+    assert rows(from_ratings(typed)) == ["1:b>c", "1:b>a", "1:c>a"]
     with pytest.raises(ValueError, match="Row 1 of column 'rating': '4,5' is not a number"):
         from_ratings(table(user=[1, 1], item=[1, 2], rating=["3", "4,5"]))
 

@@ -29,6 +29,7 @@ def _lists_of(task: int, starts: np.ndarray) -> tuple[int, int]:
 
 @step
 def _shell_sort(values: np.ndarray) -> None:
+    """Numba's sort allocates for each list, and is slower to compile and on short lists."""
     gap = len(values) // 3 if len(values) > 32 else 1
     while gap:
         for t in range(gap, len(values)):

@@ -192,7 +192,7 @@ class Source:
         """A column of finite numbers, which may be written as text. A blank is NaN if allowed."""
         values, place = self.values(name), self.place(name)
         if (array := _floats(values)) is None:
-            array = np.array([number(value, place, k) for k, value in enumerate(listed(values))])
+            array = np.array([_number(value, place, k) for k, value in enumerate(listed(values))])
         if (bad := np.isinf(array) if allow_blank else ~np.isfinite(array)).any():
             value = array[bad.argmax()]
             why = (
@@ -222,10 +222,14 @@ class Source:
 _WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
 
-def number(value: Any, place: Place, row: int) -> float:
+def _number(value: Any, place: Place, row: int) -> float:
     if is_blank(value):
         return np.nan
     try:
-        return float(_WORDS.get(plain(value), value) if isinstance(value, str) else value)
-    except (TypeError, ValueError):
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        text = str(value).translate(_NARROW).replace("\N{MINUS SIGN}", "-")
+    try:
+        return float(_WORDS.get(plain(text), text))
+    except ValueError:
         raise ValueError(f"{place.at(row)}: {value!r} is not a number.") from None
