@@ -273,6 +273,7 @@ def test_labels_mean_what_was_written(table):
 def test_winners_as_numbers(table):
     assert from_outcomes(votes(table, [1.0, 0.5, 0.0])).y.tolist() == [1, 0.5, 0]
     assert from_outcomes(votes(table, ["1", "tie", "0.25"])).y.tolist() == [1, 0.5, 0.25]
+    assert from_outcomes(votes(table, [1e-7, 0.1])).y.tolist() == [1e-7, 0.1]
     assert from_outcomes(votes(table, [True, False])).y.tolist() == [1, 0]
     assert from_outcomes(votes(table, [1, 0], 5, 1)).y.tolist() == [1, 0]
     assert from_outcomes(votes(table, [1, 0], 0, 1)).y.tolist() == [0, 1]

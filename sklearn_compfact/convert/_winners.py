@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from itertools import count
 from numbers import Real
@@ -19,16 +20,16 @@ _SIDES: dict[Any, float] = {
     **dict.fromkeys(("tie", "draw", "equal", "both", "neither", "bothgood", "bothbad"), 0.5),
     **dict.fromkeys(("tie(bothbad)", "tie(bothgood)"), 0.5),
 }
+_BOOLEANS = {"true": Decimal(1), "false": Decimal(0)}
 
 
 def _key(label: Any) -> str | Decimal:
     """What a label is matched by: its value if it is a number, and otherwise its plain text."""
-    text = plain(as_text(label))
-    try:
-        number = Decimal({"true": "1", "false": "0"}.get(text, text))
-    except InvalidOperation:
-        return text
-    return number if number.is_finite() else text
+    text = as_text(label)
+    with suppress(InvalidOperation):
+        if (number := Decimal(text.replace("\N{MINUS SIGN}", "-"))).is_finite():
+            return number
+    return _BOOLEANS.get(text := plain(text), text)
 
 
 def _given_labels(labels: Mapping[Any, Any]) -> dict[Any, float]:
