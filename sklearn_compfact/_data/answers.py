@@ -260,10 +260,11 @@ def _find_choices(
 
 
 @kernel
-def _copy_rows(rows: _Rows, found: _Found, order: np.ndarray, out: tuple[np.ndarray, ...]) -> None:
+def _copy_rows(rows: _Rows, found: _Found, places: np.ndarray, out: tuple[Any, ...]) -> None:
+    """Read in order and write at `places`: scattered writes do not wait for each other."""
     winner, loser, share, delta, sign = out
-    place = 0
-    for choice in order:
+    for choice in range(len(places)):
+        place = places[choice]
         for t in range(found.start[choice], found.start[choice + 1]):
             row, side = found.origin[t] >> 1, found.origin[t] & 1
             first, second = rows.first[row], rows.second[row]
@@ -355,7 +356,9 @@ def _in_order(table: Table, rows: _Rows, found: _Found) -> Choices:
         np.empty((n, rows.delta.shape[1]), rows.delta.dtype),
         np.empty(n, np.int8),
     )
-    _copy_rows(rows, found, order, out)
+    places = np.empty_like(order)
+    places[order] = start[:-1]
+    _copy_rows(rows, found, places, out)
     return Choices(user[order], start, found.weight[order], source[order], *out)
 
 
