@@ -1,5 +1,9 @@
 """The default solver on a Dask cluster. It needs the ``dask`` extra."""
 
+from collections.abc import Callable
+from concurrent.futures import CancelledError
+from functools import partial
+from itertools import count
 from typing import Any
 
 from sklearn.callback import with_callbacks
@@ -23,6 +27,9 @@ from ._cluster.shards import ClusterShards
 from ._cluster.shuffle import Partitions
 
 __all__ = ["fit"]
+
+# A cluster that loses workers more often than this in one fit is unlikely to finish it.
+_RESTARTS = 5
 
 
 def _with_columns(X: Any, **columns: Any) -> tuple[Any, list[str | None], Schema]:
@@ -53,8 +60,8 @@ def fit(
 ) -> PairwiseMatrixFactorization:
     """Fit `estimator` on the current ``dask.distributed`` client, and return it.
 
-    The comparisons are shuffled by user once, and stay on the workers. The work of a lost worker
-    is redone from `X`.
+    The comparisons are shuffled by user once, and stay on the workers. If a worker is lost, the
+    fit starts again from `X`, up to five times.
 
     Parameters
     ----------
@@ -91,7 +98,8 @@ def fit(
     X, names, schema = _with_columns(X, y=y, sample_weight=sample_weight)
 
     client = get_client()
-    partitions = Partitions(client, X, names, check_sampled(estimator.sampled_losers))
+    read = partial(Partitions, client, X, names, check_sampled(estimator.sampled_losers))
+    partitions = read()
     require_rows(partitions.n_rows)
     require_evidence(partitions.n_useful)
     if settings.position_bias:
@@ -102,17 +110,40 @@ def fit(
     if earlier := estimator._warm_model(settings):
         start = Factors(carried_population(earlier, items, settings), NO_TASTES)
     n_threads = check_threads(estimator.n_threads)
-    shards = ClusterShards(client, partitions.by_user(items), settings, n_threads, keep_seen)
-    del partitions  # Frees the workers' first copy of the rows.
+    n_workers = max(len(client.nthreads()), 1)
 
-    def solve(observer: Observer) -> tuple[Model, Record]:
+    def arranged(rows: Partitions) -> ClusterShards:
+        return ClusterShards(client, rows.by_user(items, n_workers), settings, n_threads, keep_seen)
+
+    shards = arranged(partitions)
+    del partitions  # Frees the workers' first copy of the rows.
+    n_reported = 0
+
+    def attempt(observer: Observer) -> tuple[Model, Record]:
+        iterations = count()
+
         def model_of(factors: Factors) -> Model:
             return Model.of(items, factors.population, shards.users)
 
-        factors, record = solve_shards(
-            shards, settings, start, lambda loss, get: observer(loss, lambda: model_of(get()))
-        )
+        def report(loss: float, factors: Callable[[], Factors]) -> bool:
+            nonlocal n_reported
+            if next(iterations) < n_reported:  # The observer saw this one before a restart.
+                return False
+            n_reported += 1
+            return observer(loss, lambda: model_of(factors()))
+
+        factors, record = solve_shards(shards, settings, start, report)
         return model_of(factors), record
+
+    def solve(observer: Observer) -> tuple[Model, Record]:
+        nonlocal shards
+        for _ in range(_RESTARTS):
+            try:
+                return attempt(observer)
+            except CancelledError:
+                shards.release()
+                shards = arranged(read())
+        return attempt(observer)
 
     with_callbacks(type(estimator)._fit_with)(estimator, solve, settings, schema)
     return estimator

@@ -1,4 +1,5 @@
 import os
+import pickle
 
 import dask
 import dask.dataframe as dd
@@ -7,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from dask.distributed import Client, LocalCluster
+from dask.sizeof import sizeof
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import log_loss
 from sklearn.base import clone
@@ -14,6 +16,8 @@ from sklearn.callback import FitCallback
 from sklearn.model_selection import GridSearchCV
 
 from sklearn_compfact import PairwiseMatrixFactorization, distributed, load, save
+from sklearn_compfact._cluster.shuffle import Partitions
+from sklearn_compfact._data.table import read_table
 from sklearn_compfact.inspection import leaderboard
 from sklearn_compfact.metrics import neg_log_loss_scorer
 from sklearn_compfact.model_selection import UserStratifiedKFold
@@ -104,7 +108,7 @@ def test_what_is_refused_or_warned_of(frame):
         ({"solver": "lbfgs"}, frame, "variational"),
         ({}, frame[:0], "empty"),
         ({}, frame.assign(weight=0), "no evidence"),
-        ({}, frame.assign(extra=1), "3 columns"),
+        ({}, frame.assign(extra=1), "'extra'.*3 columns"),
         ({"fit_position_bias": True}, frame.assign(y=1), "first item won"),
     ):
         with pytest.raises(ValueError, match=message):
@@ -135,13 +139,64 @@ def test_searches_and_bootstraps_run_on_joblibs_dask_back_end(planted):
     assert_array_equal(remote, work(1))
 
 
+def test_named_columns_survive_the_shuffle(client, frame):
+    rows = np.arange(len(frame))
+    table = frame[IDS].assign(
+        answer=[f"a{k % 7}" for k in rows], sampled=rows % 3 > 0, delta_row=rows
+    )
+    partitions = Partitions(client, spread(table), [None, None], None)
+    shards = client.gather([shard for shard, _ in partitions.by_user(partitions.items()[0], 2)])
+    whole = read_table(table)
+    assert sum(map(len, shards)) == len(table)
+    for shard in shards:
+        own = whole.take(shard.delta[:, 0].astype(int))
+        assert shard.covariates == ("row",)
+        assert_array_equal(shard.users.ids[shard.user], own.users.ids[own.user])
+        assert_array_equal(shard.answer, own.answer)
+        assert_array_equal(shard.sampled, own.sampled)
+    table = frame.assign(sampled=table["sampled"])
+    model, local = fit(table), clone(ESTIMATOR).fit(table[[*IDS, "sampled"]], table.y, table.weight)
+    assert_array_equal(model.feature_names_in_, local.feature_names_in_)
+    assert_array_equal(*(np.sort(m.recommend("id7", 30)["item"]) for m in (model, local)))
+
+
+class Probe(FitCallback):
+    """Looks into the cluster after each iteration."""
+
+    def __init__(self, client):
+        self.client, self.kept, self.shards = client, [], []
+
+    def on_fit_task_end(self, estimator, context):
+        def kept(dask_scheduler):
+            return sum(len(pickle.dumps(t.run_spec)) for t in dask_scheduler.tasks.values())
+
+        def shards(dask_worker):
+            held = [v for v in dask_worker.data.values() if type(v).__name__ == "_Held"]
+            return [sizeof(shard) / len(pickle.dumps(shard)) for shard in held]
+
+        if context.task_name == "iteration":
+            self.kept.append(self.client.run_on_scheduler(kept))
+            self.shards += [ratio for part in self.client.run(shards).values() for ratio in part]
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_the_scheduler_keeps_no_sweep_and_knows_a_shards_size(client, frame):
+    probe = Probe(client)
+    estimator = clone(ESTIMATOR).set_params(tol=0, max_iter=12).set_callbacks(probe)
+    distributed.fit(estimator, spread(frame), "y", "weight")
+    one_table = estimator.item_factors_.nbytes
+    assert min(probe.kept[-3:]) < max(probe.kept[:3]) + 3 * one_table
+    assert 0.8 < min(probe.shards) <= max(probe.shards) < 1.5
+
+
 class Killer(FitCallback):
     """Kills one of the cluster's worker processes in the middle of a fit."""
 
     def __init__(self, pid):
-        self.pid, self.fired = pid, False
+        self.pid, self.fired, self.seen = pid, False, 0
 
     def on_fit_task_end(self, estimator, context):
+        self.seen += context.task_name == "iteration"
         if context.task_id == 5:
             os.kill(self.pid, 9)
             self.fired = True
@@ -151,5 +206,6 @@ def test_a_killed_worker_changes_nothing(client, frame):
     expected, killer = fit(frame), Killer(min(client.run(os.getpid).values()))
     model = distributed.fit(clone(ESTIMATOR).set_callbacks(killer), spread(frame), "y", "weight")
     assert killer.fired
+    assert killer.seen == model.n_iter_
     assert killer.pid not in client.run(os.getpid).values()
     assert_array_equal(model.user_factors_, expected.user_factors_)

@@ -1,10 +1,11 @@
 """The solver's shards, each on a worker.
 
-Every step is a pure task from one state of a shard to the next. Dask can therefore replay the
-steps of a lost shard, and arrives at the same state.
+Every step is a pure task from one state of a shard to the next. To replay the steps of a lost
+shard, the scheduler would have to keep the table of items that each one took. It keeps none, so
+the loss of a shard cancels the next step, and the caller starts again.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -20,7 +21,18 @@ from .._model.fitting import Problem, named_users
 from .._model.users import Users
 from .._solvers.contract import Settings, Tastes
 from .._solvers.shard import Shard, Size, Sums
-from .tasks import reduce, share
+from .tasks import lend, reduce, share
+
+
+def _arrays(value: Any) -> Iterator[np.ndarray]:
+    """The arrays that own the memory of everything within `value`."""
+    if isinstance(value, np.ndarray):
+        yield value.base if isinstance(value.base, np.ndarray) else value
+    elif isinstance(value, tuple | list):
+        for part in value:
+            yield from _arrays(part)
+    elif type(value).__module__.startswith("sklearn_compfact."):
+        yield from _arrays(list(vars(value).values()))
 
 
 @dataclass(frozen=True)
@@ -35,7 +47,7 @@ class _Held:
 
     def __sizeof__(self) -> int:
         """Tells Dask that a shard is far too large to move."""
-        return sum(np.asarray(part).nbytes for part in self.data.layout) + 12 * self.data.n_cells
+        return sum({id(array): array.nbytes for array in _arrays(self)}.values())
 
 
 def _threads(n_threads: int | None) -> ThreadLimit:
@@ -94,6 +106,10 @@ class ClusterShards:
         n_users, n_items, weight, dtype = zip(*self._client.gather(self._sizes), strict=True)
         return Size(sum(n_users), n_items[0], sum(weight), dtype[0])
 
+    def release(self) -> None:
+        """Free the workers' memory."""
+        self._held = self._sizes = ()
+
     def _each(self, function: Callable[..., Any], *args: Any) -> Any:
         return [
             self._client.submit(
@@ -103,7 +119,7 @@ class ClusterShards:
         ]
 
     def total(self, method: Callable[..., Sums], *args: Any) -> Sums:
-        self._held = self._each(_advance, share(self._client, (method, args)), self._n_threads)
+        self._held = self._each(_advance, lend(self._client, (method, args)), self._n_threads)
         # Arrays that crossed the network may be read-only.
         return tuple(np.array(part) for part in reduce(self._client, _add, self._each(_result)))
 

@@ -134,15 +134,19 @@ class Partitions:
         )
         return Vocabulary.union(sample[order[places]]).ids[1:]
 
-    def by_user(self, items: Vocabulary) -> list[tuple[Future, str]]:
-        """A table for each range of users, with the worker that should hold it."""
+    def by_user(self, items: Vocabulary, n_workers: int) -> list[tuple[Future, str]]:
+        """A table for each range of users, with the worker that should hold it.
+
+        The ranges are cut for `n_workers`, whoever is left, so that a restart gives the same bits.
+        """
         client, submit = self._client, partial(self._client.submit, pure=False)
+        client.wait_for_workers(1)
         workers = sorted(client.nthreads())
         # Rows cost more where users are light, which often follows the ids. Dealing several ranges
         # to each worker, back and forth, evens that out, but each range sends a table of items.
-        rows_each = -(-self.n_useful // len(workers))
+        rows_each = -(-self.n_useful // n_workers)
         affordable = min(rows_each // (_LEAST_ROWS_PER_ITEM * len(items)), 4)
-        n_shards = len(workers) * max(affordable, -(-rows_each // _MOST_ROWS_PER_SHARD))
+        n_shards = n_workers * max(affordable, -(-rows_each // _MOST_ROWS_PER_SHARD))
         cuts, shared = self._cuts(n_shards), share(client, items)
         workers += reversed(workers.copy())
         splits = [submit(_split, read, cuts) for read in self._reads]

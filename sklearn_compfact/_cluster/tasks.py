@@ -1,4 +1,4 @@
-"""Two patterns of tasks. Neither scatters data, which a cluster could not recompute if lost."""
+"""Sending values to the workers, and adding up their results."""
 
 import warnings
 from collections.abc import Callable
@@ -25,6 +25,11 @@ def share(client: Client, value: Any) -> Future:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
         return client.submit(_unbox, _Box(value), pure=False)
+
+
+def lend(client: Client, value: Any) -> Future:
+    """As `share`, but the scheduler keeps no copy, and so cannot redo the tasks that use it."""
+    return client.submit(_unbox, client.scatter(_Box(value), hash=False), pure=False)
 
 
 def reduce(client: Client, combine: Callable[..., Any], parts: list[Future]) -> Any:
