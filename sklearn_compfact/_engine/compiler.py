@@ -1,5 +1,6 @@
 """How every kernel is compiled and cached."""
 
+import pickle
 import sys
 import zlib
 from collections.abc import Callable
@@ -8,7 +9,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from numba import njit
+from numba import config, njit
+from numba.core import event
+from numba.core.caching import FunctionCache
 
 Kernel = Callable[..., Any]
 
@@ -18,6 +21,39 @@ _OPTIONS = {
     "error_model": "numpy",
     "no_cfunc_wrapper": True,
 }
+
+
+class _Cache(FunctionCache):
+    """A cache only saves time, so a full disk or a damaged file must not fail the call."""
+
+    def _guard_against_spurious_io_errors(self) -> suppress:
+        return suppress(OSError, EOFError, pickle.UnpicklingError)
+
+
+class _Notice(event.Listener):
+    """Tell a person at a terminal, once, why the call is slow. Loading a cache is no event."""
+
+    given = False
+
+    def on_start(self, compilation: event.Event) -> None:
+        module = compilation.data["dispatcher"].py_func.__module__ or ""
+        if not self.given and module.startswith("sklearn_compfact."):
+            self.given = True
+            if sys.stderr is not None and sys.stderr.isatty():
+                print("sklearn_compfact: compiling kernels for their first use...", file=sys.stderr)
+
+    def on_end(self, compilation: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _Notice())
+
+
+def _needs_jit(*args: Any) -> None:
+    raise RuntimeError(
+        "sklearn_compfact cannot run with NUMBA_DISABLE_JIT set: its kernels use vector and atomic "
+        "instructions that plain Python lacks. Unset that variable."
+    )
 
 
 @cache
@@ -35,11 +71,13 @@ def _checksum(module: str) -> int:
 
 def kernel(function: Kernel, parallel: bool = False) -> Kernel:
     """Compile on first call, release the GIL, and keep the binary on disk."""
+    if config.DISABLE_JIT:
+        return _needs_jit
     # Numba's cache misses an edit to a callee in another file, so its files are named by both.
     function.__qualname__ += f"_{_checksum(function.__module__):08x}"
     compiled = njit(nogil=True, parallel=parallel, **_OPTIONS)(function)
     with suppress(RuntimeError):  # No folder is writable: compile in each process.
-        compiled.enable_caching()
+        compiled._cache = _Cache(function)
     return compiled
 
 

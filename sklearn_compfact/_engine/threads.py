@@ -21,6 +21,7 @@ from numba import prange, types
 from numba._dispatcher import compute_fingerprint
 from numba.core import cgutils
 from numba.extending import intrinsic
+from threadpoolctl import ThreadpoolController
 
 from .compiler import Kernel, kernel, step
 
@@ -33,6 +34,16 @@ _limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
 _pool = threading.Lock()
 _cores = cache(joblib.cpu_count)
 _addresses: dict[tuple[Kernel, bytes], int] = {}
+
+
+@cache
+def _openmp() -> list[Any]:
+    return ThreadpoolController().select(user_api="openmp").lib_controllers
+
+
+def default_threads() -> int:
+    """The usable cores, within what ``threadpool_limits`` or ``OMP_NUM_THREADS`` allows OpenMP."""
+    return min([_cores(), *(library.num_threads for library in _openmp())])
 
 
 def _close_inherited_pool() -> None:
@@ -105,8 +116,8 @@ def run(task_loop: Kernel, n_tasks: int, n_rows: int, *args: Any) -> None:
     """Run `n_tasks` tasks, which together cost about as much as `n_rows` comparisons."""
     queue = np.array([0, n_tasks], dtype=np.int64)
     args, n_threads = (queue, *args), 1
-    if n_rows >= PARALLEL_ROWS:
-        n_threads = min(n_tasks, _limit.get() or _cores(), numba.config.NUMBA_NUM_THREADS)
+    if n_rows >= PARALLEL_ROWS and not numba.config.DISABLE_JIT:
+        n_threads = min(n_tasks, _limit.get() or default_threads(), numba.config.NUMBA_NUM_THREADS)
     if n_threads > 1 and _pool.acquire(blocking=False):
         try:
             _on_threads(n_threads, _address(task_loop, args), args)
