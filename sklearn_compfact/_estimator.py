@@ -66,11 +66,12 @@ class BaseFactorization(CallbackSupportMixin, FittedFactorization):
         with progress_bar(settings.solver, settings.max_iter, bool(self.verbose)) as advance:
             model, record = solve(observe)
         if not record.converged:
+            trouble = record.trouble or (
+                f"did not converge in max_iter={settings.max_iter} iterations. "
+                "Raise max_iter or tol."
+            )
             warnings.warn(
-                f"The {settings.solver} solver did not converge in max_iter={settings.max_iter} "
-                "iterations. Raise max_iter or tol.",
-                ConvergenceWarning,
-                stacklevel=4,
+                f"The {settings.solver} solver {trouble}", ConvergenceWarning, stacklevel=4
             )
         attributes = self._attributes(model, record, schema)
         context.call_on_fit_task_end(estimator=self, **data, reconstruction_attributes=attributes)

@@ -10,14 +10,25 @@ from scipy.stats import rankdata
 from sklearn.callback import with_callbacks
 from sklearn.utils.parallel import delayed
 
-from ._data.folds import item_folds, looks_derived, read_groups, row_folds, splits_of
+from ._data.folds import (
+    item_folds,
+    looks_derived,
+    read_groups,
+    row_folds,
+    splits_of,
+    stand_ins,
+    units_of,
+)
+from ._data.ids import Column, Place
 from ._data.schema import Schema
 from ._data.table import Table
+from ._data.vocabulary import Vocabulary
 from ._engine.threads import ThreadLimit
 from ._estimator import BaseFactorization
 from ._likelihoods.links import probability
 from ._limits import MAX_RANK
 from ._model.fitting import Problem
+from ._model.fold_in import fold_in
 from ._model.model import Model
 from ._parallel import results_of
 from ._parameters import check_choice, check_count, check_settings, check_threads
@@ -25,24 +36,54 @@ from ._progress import progress_bar
 from ._solvers.contract import Settings
 from .metrics import pairwise_log_loss
 
-# A fit cut down to a lower rank then turns its factors for dozens of sweeps, to little gain.
-_PATH_TOL = 3e-3
-
 
 def _at_rank(settings: Settings, rank: int) -> Settings:
     return replace(settings, rank=rank, personal=rank > 0)
 
 
+class _Test:
+    """A fold's test rows. With `introduce`, its unseen users are folded in through stand-ins."""
+
+    def __init__(self, test: Table, train: Table, introduce: bool, seed: int) -> None:
+        self.rows = test.recoded(train.users, train.items)
+        self.new = np.flatnonzero((self.rows.user < 0) & introduce)
+        self.lessons: Table | None = None
+        if len(self.new):
+            newcomers = test.take(self.new)
+            predictor, learner, rows = stand_ins(newcomers, np.random.default_rng(seed))
+            ids, codes = np.unique(learner, return_inverse=True)
+            # The users' ids are their codes here, so the stand-ins take the negative ones.
+            self.predictors = Column(-1 - predictor, None, Place("X"))
+            users, user = Vocabulary(-1 - ids[::-1]), (len(ids) - 1 - codes).astype(np.int32)
+            lessons = replace(newcomers.take(rows), users=users, user=user).evidence()
+            self.lessons = lessons if len(lessons) else None
+
+    def loss(self, model: Model, settings: Settings) -> float:
+        rows, user = self.rows, self.rows.user
+        if self.lessons is not None and settings.personal:
+            model, user = fold_in(model, self.lessons, "replace"), user.copy()
+            user[self.new] = model.user_codes(self.predictors)
+        margin = model.margins(user, rows.first, rows.second, positioned=True)
+        chances = probability(settings.link, margin)
+        return pairwise_log_loss(rows.outcome, chances, sample_weight=rows.weight)
+
+
 def _path_losses(
-    table: Table, split: Any, ranks: list[int], settings: Settings, n_threads: int | None
+    table: Table,
+    split: Any,
+    introduce: bool,
+    ranks: list[int],
+    settings: Settings,
+    n_threads: int | None,
 ) -> list[float]:
     """The held-out log-loss of each rank, from the highest down: each fit starts the next."""
     with ThreadLimit(n_threads):
-        train, test = (table.take(rows) for rows in split)
+        table = replace(table, users=Vocabulary(np.arange(len(table.users))))
+        train, held = (table.take(rows) for rows in split)
         problem = Problem(train.compacted(), settings.dtype, settings.position_bias)
-        if not len(problem.table) or not len(test):
+        if not len(problem.table) or not len(held):
             raise ValueError("X has too few rows to cross-validate: a fold came out empty.")
-        test = test.recoded(problem.table.users, problem.table.items)
+        test = _Test(held, problem.table, introduce, settings.seed)
         losses: list[float] = []
         model: Model | None = None
         for rank in reversed(ranks):
@@ -50,12 +91,8 @@ def _path_losses(
             if model is None or model.population.rank > rank or rank == 0:
                 lower = _at_rank(settings, rank)
                 start = problem.warm_start(model, lower) if model and rank else None
-                if start and settings.solver == "variational" and settings.tol is None:
-                    lower = replace(lower, tol=_PATH_TOL)
                 model, _ = problem.solve(lower, start)
-                margin = model.margins(test.user, test.first, test.second, positioned=True)
-                chances = probability(settings.link, margin)
-                loss = pairwise_log_loss(test.outcome, chances, sample_weight=test.weight)
+                loss = test.loss(model, lower)
             losses.append(loss)
     return losses[::-1]
 
@@ -71,8 +108,10 @@ class PairwiseMatrixFactorizationCV(BaseFactorization):
         The ranks to try. An integer means every rank from 0 to it. Under the default solver, the
         ranks that are more than the data support share one fit.
     cv : int, splitter or iterable of (train, test), default=5
-        An integer is the number of folds. They are those of `UserItemKFold` if each user's pairs
-        look derived from a ranking or from ratings, and else those of `UserStratifiedKFold`.
+        An integer is the number of folds, which keep each answer and group whole. A held-out
+        user who is then unseen has each row predicted from their rows among other items. Where
+        nothing ties rows together but they look derived from rankings or ratings, each user is a
+        group. A splitter is used as it is.
     n_jobs : int, default=None
         The number of folds to fit at once, through joblib.
     **others
@@ -143,16 +182,14 @@ class PairwiseMatrixFactorizationCV(BaseFactorization):
             raise ValueError("n_components holds no rank that can be fitted.")
         return sorted(ranks)
 
-    def _splits(self, problem: Problem, table: Table, groups: Any, seed: int) -> list[Any]:
+    def _splits(self, problem: Problem, table: Table, seed: int) -> list[Any]:
         n_folds, rng = check_count("cv", self.cv, 2), np.random.default_rng(seed)
-        groups = read_groups(groups, len(table))
-        # Holding out a user's only group would leave that user unseen.
-        one_each = groups is not None and len(table.users) <= groups.max() + 1 < 1.5 * len(
-            table.users
-        )
-        if one_each or looks_derived(problem.data):
-            return list(splits_of(item_folds(table, n_folds, rng), n_folds))
-        return list(splits_of(row_folds(table.user, groups, n_folds, rng), n_folds))
+        units = units_of(table)
+        if units is None and looks_derived(problem.data):
+            units = table.user
+        if units is not None and units.max() + 1 < n_folds:  # Too few to hold out whole.
+            return list(splits_of(item_folds(table, units, n_folds, rng), n_folds))
+        return list(splits_of(row_folds(table.user, units, n_folds, rng), n_folds))
 
     @with_callbacks
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
@@ -163,7 +200,7 @@ class PairwiseMatrixFactorizationCV(BaseFactorization):
         X, y, sample_weight
             As in `PairwiseMatrixFactorization.fit`.
         groups : array-like of shape (n_rows,), default=None
-            Rows that share a group, such as the pairs from one choice, are held out together.
+            Rows that share a group are held out together, as are the rows of one answer.
 
         Returns
         -------
@@ -174,16 +211,18 @@ class PairwiseMatrixFactorizationCV(BaseFactorization):
         settings = check_settings({**self.get_params(deep=False), "n_components": ranks[-1]})
         with self._threads():
             table = self._read(X, y, sample_weight)
+            table = replace(table, group=read_groups(groups, len(table)))
             problem = self._problem(table, settings)
-            if isinstance(self.cv, Integral):
-                splits = self._splits(problem, table, groups, settings.seed)
+            if own := isinstance(self.cv, Integral):
+                splits = self._splits(problem, table, settings.seed)
             else:
                 splits = list(self.cv.split(X, y, groups) if hasattr(self.cv, "split") else self.cv)
             if not splits:
                 raise ValueError("cv gave no splits.")
             n_threads = check_threads(self.n_threads)
             jobs = (
-                delayed(_path_losses)(table, split, ranks, settings, n_threads) for split in splits
+                delayed(_path_losses)(table, split, own, ranks, settings, n_threads)
+                for split in splits
             )
             scores = []
             with progress_bar("folds", len(splits), bool(self.verbose)) as advance:

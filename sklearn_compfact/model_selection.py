@@ -1,12 +1,13 @@
 """Splitters that keep users in the training set and answers out of it."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from sklearn.model_selection import BaseCrossValidator
 
-from ._data.folds import item_folds, read_groups, row_folds, splits_of
+from ._data.folds import item_folds, read_groups, row_folds, splits_of, units_of
 from ._data.table import Table, read_table
 from ._parameters import check_count, check_flag, generator
 
@@ -14,6 +15,8 @@ __all__ = ["UserItemKFold", "UserStratifiedKFold"]
 
 
 class _UserKFold(BaseCrossValidator):
+    __metadata_request__split = {"groups": True}  # noqa: RUF012
+
     def __init__(
         self, n_splits: int = 5, *, shuffle: bool = True, random_state: Any = None
     ) -> None:
@@ -21,7 +24,7 @@ class _UserKFold(BaseCrossValidator):
         self.shuffle = check_flag("shuffle", shuffle)
         self.random_state = random_state
 
-    def _folds(self, table: Table, groups: Any, rng: np.random.Generator | None) -> np.ndarray:
+    def _folds(self, table: Table, rng: np.random.Generator | None) -> np.ndarray:
         raise NotImplementedError
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
@@ -31,11 +34,13 @@ class _UserKFold(BaseCrossValidator):
     def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[Any, Any]]:
         """Yield the training and test rows of each fold."""
         rng = generator(self.random_state) if self.shuffle else None
-        yield from splits_of(self._folds(read_table(X), groups, rng), self.n_splits)
+        table = read_table(X)
+        table = replace(table, group=read_groups(groups, len(table)))
+        yield from splits_of(self._folds(table, rng), self.n_splits)
 
 
 class UserStratifiedKFold(_UserKFold):
-    """Spread each user's rows over the folds. Rows that share a group stay together.
+    """Spread each user's rows over the folds. Rows of one answer or group stay together.
 
     A user may have fewer rows than there are folds.
 
@@ -52,10 +57,8 @@ class UserStratifiedKFold(_UserKFold):
     [[0, 2], [1, 3]]
     """
 
-    __metadata_request__split = {"groups": True}  # noqa: RUF012
-
-    def _folds(self, table: Table, groups: Any, rng: np.random.Generator | None) -> np.ndarray:
-        return row_folds(table.user, read_groups(groups, len(table)), self.n_splits, rng)
+    def _folds(self, table: Table, rng: np.random.Generator | None) -> np.ndarray:
+        return row_folds(table.user, units_of(table), self.n_splits, rng)
 
 
 class UserItemKFold(_UserKFold):
@@ -63,7 +66,10 @@ class UserItemKFold(_UserKFold):
 
     Use it for pairs derived from ratings or rankings, where held-out rows would follow from the
     rest. A row is tested in the fold of each of its two items, so this splitter does not suit
-    ``cross_val_predict``. Groups are ignored.
+    ``cross_val_predict``.
+
+    Answers and groups of several rows stay whole, as in `UserStratifiedKFold`, with one exception:
+    a user's only ranking or set of ratings is cut by its items, or that user would be unseen.
 
     Parameters
     ----------
@@ -72,5 +78,5 @@ class UserItemKFold(_UserKFold):
     random_state : int, RandomState or Generator, default=None
     """
 
-    def _folds(self, table: Table, groups: Any, rng: np.random.Generator | None) -> np.ndarray:
-        return item_folds(table, self.n_splits, rng)
+    def _folds(self, table: Table, rng: np.random.Generator | None) -> np.ndarray:
+        return item_folds(table, units_of(table), self.n_splits, rng)

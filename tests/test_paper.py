@@ -6,6 +6,7 @@ import reference
 from numpy.testing import assert_allclose
 from scipy.stats import ortho_group
 from sklearn.callback import FitCallback
+from sklearn.exceptions import ConvergenceWarning
 
 from sklearn_compfact import PairwiseMatrixFactorization, theory
 from sklearn_compfact.datasets import make_comparisons
@@ -150,5 +151,5 @@ def test_a_diverging_step_is_named(project, step):
     model = PairwiseMatrixFactorization(
         3, solver="pgd", learning_rate=step, project=project, max_iter=50, **PAPER
     )
-    with pytest.raises(ValueError, match="learning_rate=1"):
+    with pytest.warns(ConvergenceWarning, match="diverged.*learning_rate=1"):
         model.fit(*sphere_truth(20, 30, 900)[1])

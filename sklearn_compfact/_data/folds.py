@@ -1,18 +1,29 @@
-"""Holding out comparisons without leaking them."""
+"""Holding out comparisons without leaking them.
+
+A *unit* is a set of rows that answers and groups tie together. Its rows give each other away, so
+it is held out whole. A *cell* is one user's opinion of one item.
+"""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from .comparisons import Comparisons
+from .comparisons import Comparisons, group_by_user
 from .ids import Place, read_ids
 from .table import Table
 from .vocabulary import Vocabulary
 
 _HELD_SHARE = 0.2
+# A pair is tested only if both its items are held out, which leaves 1/16 of the pairs to test.
+_HELD_ITEMS = 0.25
+# A newcomer is tested on two of this many parts of their items, and learned from the rest. More
+# parts come closer to what the final fit knows of a user, at a cost that grows with their square.
+_PARTS = 6
 
 
 def _deal(owner: np.ndarray, n_folds: int, rng: np.random.Generator | None) -> np.ndarray:
@@ -37,22 +48,92 @@ def read_groups(groups: Any, n_rows: int) -> np.ndarray | None:
     return Vocabulary.of(column).encode(column)
 
 
+def _numbered(major: np.ndarray, minor: np.ndarray) -> np.ndarray:
+    """Number the distinct pairs from 0, given two arrays of codes below 2**31."""
+    keys = (major.astype(np.int64) << 31) + minor
+    return np.unique(keys, return_inverse=True)[1].reshape(keys.shape)
+
+
+def units_of(table: Table) -> np.ndarray | None:
+    """Number each row's unit from 0. None if no two rows are tied together."""
+    labels = [] if table.group is None else [np.unique(table.group, return_inverse=True)[1]]
+    if table.answer is not None:
+        labels.append(_numbered(table.user, np.unique(table.answer, return_inverse=True)[1]))
+    if len(labels) == 2:
+        group, answer = labels[0], labels[1] + labels[0].max() + 1
+        links = coo_array((np.ones(len(table), bool), (group, answer)), (answer.max() + 1,) * 2)
+        labels = [connected_components(links, directed=False)[1][group]]
+    return labels[0] if labels and labels[0].max() + 1 < len(table) else None
+
+
+def _owners(user: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """One user of each unit."""
+    owner = np.empty(units.max() + 1, dtype=user.dtype)
+    owner[units] = user
+    return owner
+
+
+def _cells(table: Table) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's two cells, in shape (2, n_rows), and each cell's user."""
+    cells = _numbered(table.user, np.stack([table.first, table.second]))
+    return cells, _owners(np.stack([table.user, table.user]), cells)
+
+
+def _sole_rankings(table: Table, units: np.ndarray) -> np.ndarray:
+    """Which rows are in a unit that only a cut by items can test, as its user has no other.
+
+    A choice is not among them: it has fewer rows than items, and each of them names the winner.
+    """
+    owner, sizes = _owners(table.user, units), np.bincount(units)
+    alone = np.bincount(units, owner[units] != table.user) == 0
+    sole = np.bincount(owner, sizes > 1)[owner] == 1
+    shown = _numbered(units, np.stack([table.first, table.second]))
+    n_items = np.bincount(_owners(np.stack([units, units]), shown))
+    return (alone & sole & (sizes >= n_items))[units]
+
+
 def row_folds(
-    user: np.ndarray, groups: np.ndarray | None, n_folds: int, rng: np.random.Generator | None
+    user: np.ndarray, units: np.ndarray | None, n_folds: int, rng: np.random.Generator | None
 ) -> np.ndarray:
-    """The fold that tests each row, in shape (1, n_rows). A group counts for one of its users."""
-    if groups is None:
+    """The fold that tests each row, in shape (1, n_rows). A unit counts for one of its users."""
+    if units is None:
         return _deal(user, n_folds, rng)[None]
-    owner = np.empty(groups.max() + 1, dtype=user.dtype)
-    owner[groups] = user
-    return _deal(owner, n_folds, rng)[groups][None]
+    owner = _owners(user, units)
+    if rng is not None:  # Or users with one unit each would be dealt in the order of their ids.
+        owner = rng.permutation(owner.max() + 1)[owner]
+    return _deal(owner, n_folds, rng)[units][None]
 
 
-def item_folds(table: Table, n_folds: int, rng: np.random.Generator | None) -> np.ndarray:
-    """The folds that test each row's two cells. Shape (2, n_rows)."""
-    keys = table.user.astype(np.int64) * len(table.items) + np.stack([table.first, table.second])
-    cells, positions = np.unique(keys, return_inverse=True)
-    return _deal(cells // len(table.items), n_folds, rng)[positions]
+def item_folds(
+    table: Table, units: np.ndarray | None, n_folds: int, rng: np.random.Generator | None
+) -> np.ndarray:
+    """The two folds that test each row: those of its cells, or that of its unit. (2, n_rows)."""
+    cells, owner = _cells(table)
+    folds = _deal(owner, n_folds, rng)[cells]
+    if units is not None:
+        whole = (np.bincount(units) > 1)[units] & ~_sole_rankings(table, units)
+        if whole.any():
+            kept = np.unique(units[whole], return_inverse=True)[1]
+            folds[:, whole] = row_folds(table.user[whole], kept, n_folds, rng)
+    return folds
+
+
+def stand_ins(table: Table, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Let each row be predicted from its user's rows among other items.
+
+    A user has a stand-in for each two parts of their items, who knows only the rows that touch
+    neither. Returns the stand-in that predicts each row, and the (stand-in, row) pairs to learn.
+    """
+    cells, owner = _cells(table)
+    parts = 1 << _deal(owner, _PARTS, rng)[cells]
+    touched = parts[0] | parts[1]
+    hidden = [1 << one | 1 << other for one, other in combinations(range(_PARTS), 2)]
+    base, predictor, known = table.user.astype(np.int64) * len(hidden), np.empty_like(touched), []
+    for k, mask in enumerate(hidden):
+        predictor[touched & ~mask == 0] = k
+        known.append(np.flatnonzero(touched & mask == 0))
+    learner = np.concatenate([base[rows] + k for k, rows in enumerate(known)])
+    return base + predictor, learner, np.concatenate(known)
 
 
 def splits_of(folds: np.ndarray, n_folds: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -60,7 +141,9 @@ def splits_of(folds: np.ndarray, n_folds: int) -> Iterator[tuple[np.ndarray, np.
     for fold in range(n_folds):
         tested = (folds == fold).any(axis=0)
         if tested.all() or not tested.any():
-            raise ValueError(f"X has too few rows, groups or items to fill {n_folds} folds.")
+            raise ValueError(
+                f"X has too few rows, answers, groups or items to fill {n_folds} folds."
+            )
         yield np.flatnonzero(~tested), np.flatnonzero(tested)
 
 
@@ -81,12 +164,34 @@ def looks_derived(data: Comparisons) -> bool:
     return connected_components(graph, connection="strong")[0] > 0.95 * data.n_cells
 
 
-def hold_out(data: Comparisons, rng: np.random.Generator) -> tuple[Comparisons, Comparisons]:
-    """Split the weights into a part to train on and a smaller part to test on."""
+def _hold_out_units(
+    table: Table, units: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Which rows to train on, and which to test on."""
+    cells, owner = _cells(table)
+    whole = (rng.random(units.max() + 1) < _HELD_SHARE)[units]
+    by_item = (rng.random(len(owner)) < _HELD_ITEMS)[cells]
+    out = np.where(_sole_rankings(table, units), by_item, whole)
+    return ~out.any(axis=0), out.all(axis=0)
+
+
+def hold_out(
+    table: Table, data: Comparisons, ordered: bool, rng: np.random.Generator
+) -> tuple[Comparisons, Comparisons]:
+    """Split the weights of `data`, which arranges `table`, into parts to train and to test on."""
+    if (units := units_of(table)) is not None:
+        parts, weight = _hold_out_units(table, units, rng), table.weight
+        if data.n_users == 1:  # One global ranking pools the users.
+            table = replace(table, users=Vocabulary(np.zeros(1, int)), user=0 * table.user)
+        weights = (part * (1.0 if weight is None else weight) for part in parts)
+        train, test = (
+            group_by_user(replace(table, weight=w), data.dtype, ordered) for w in weights
+        )
+        return train, test
     mass = data.layout.mass.reshape(-1, 2).astype(np.float64)
     if looks_derived(data):
         # A row with one item held out is left unused: the other item would give its outcome away.
-        out = (rng.random(data.n_cells) < 0.25)[data.row_cells()]
+        out = (rng.random(data.n_cells) < _HELD_ITEMS)[data.row_cells()]
         kept, held = ~out.any(axis=1, keepdims=True), out.all(axis=1, keepdims=True)
         return data.with_mass(mass * kept), data.with_mass(mass * held)
     # A merged row stands for several votes, each held out or not by itself.

@@ -190,6 +190,7 @@ class Table:
     sampled: np.ndarray | None = None  # bool: the loser was drawn at random, and so not seen
     delta: np.ndarray | None = None  # (n_rows, n_covariates): the first item's less the second's
     covariates: tuple[str, ...] = ()  # the names of the columns of `delta`
+    group: np.ndarray | None = None  # from 0; rows with one value are held out together
 
     def __len__(self) -> int:
         return len(self.user)

@@ -168,6 +168,9 @@ class Problem:
         def report(loss: float, factors: Callable[[], Factors]) -> bool:
             return observer is not None and observer(loss, lambda: model_of(factors()))
 
+        if settings.solver != "variational" and settings.alpha is None:
+            alpha = lbfgs.choose_alpha(self.table, self.solved_data(settings), settings)
+            settings = replace(settings, alpha=alpha)
         solver = SOLVERS[settings.solver]
         factors, record = solver(self.solved_data(settings), settings, start, report)
         return model_of(factors), record

@@ -95,6 +95,7 @@ class Record:
     losses: list[float]
     converged: bool
     alpha: float | None = None
+    trouble: str = ""  # why it did not converge, if not for want of iterations
 
 
 # Called after each iteration with the objective and a way to get the factors; True stops the fit.

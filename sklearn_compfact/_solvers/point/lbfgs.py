@@ -5,20 +5,23 @@ the poor minima that trap a direct descent on few rows.
 """
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from itertools import islice
 
 import numpy as np
 
 from ..._data.comparisons import Comparisons
 from ..._data.folds import hold_out
+from ..._data.table import Table
 from ..contract import Factors, Record, Report, Settings
 from ..start import first_point
-from .objective import Objective, dot
+from .objective import ROUNDINGS, STALLED, Objective, dot
 
 _MEMORY = 10
 _STAGE_ITERATIONS = 100
 _STIR = 0.05
+_PATIENCE = 10  # Steps that together must gain more than a rounding error.
+_SLACK = 10  # A diagonal Hessian overstates the gain where parameters move together.
 _REFRESH = 20  # Steps between updates of the preconditioner.
 
 
@@ -37,35 +40,59 @@ def _direction(slope: np.ndarray, inverse: np.ndarray, history: deque) -> np.nda
     return direction
 
 
+def _search(
+    objective: Objective,
+    alpha: float,
+    point: np.ndarray,
+    direction: np.ndarray,
+    ceiling: float,
+    descent: float,
+) -> tuple[np.ndarray, float, np.ndarray] | None:
+    """Backtrack ever faster until Armijo's condition holds. Return the point, value and slope."""
+    for length in (0.5 ** (k * (k + 1) / 2) for k in range(9)):
+        with np.errstate(over="ignore", invalid="ignore"):
+            trial = point + length * direction
+            value, slope = objective(trial, alpha)
+        if value <= ceiling + 1e-4 * length * descent:
+            return trial, value, slope
+    return None
+
+
 def minimise(
     objective: Objective, point: np.ndarray, alpha: float, tol: float
-) -> Iterator[tuple[float, np.ndarray]]:
-    """Yield each iterate and its value, until less than `tol` nats a parameter are left to gain."""
+) -> Generator[tuple[float, np.ndarray], None, bool]:
+    """Yield each iterate and its value, until less than `tol` nats a parameter are left to gain.
+
+    Returns False if it stalled first. A stale history can both stall the descent and hide what is
+    left to gain, so either end counts only once a start without one has confirmed it.
+    """
     history: deque = deque(maxlen=_MEMORY)
     value, slope = objective(point, alpha)
     # Sums of many terms are good to about one rounding error of the whole.
-    noise = float(np.finfo(point.dtype).eps) * abs(value)
-    n_steps = n_stalls = 0
-    while n_stalls < 10:
-        if n_steps % _REFRESH == 0:
-            inverse = 1 / objective.curvature(point, alpha)
-        direction = _direction(slope, inverse, history)
-        descent = dot(direction, slope)
-        if -descent * objective.weight <= tol * objective.size:
-            return
-        for length in (0.5 ** (k * (k + 1) / 2) for k in range(9)):
-            trial = point + length * direction
-            new_value, new_slope = objective(trial, alpha)
-            if new_value <= value + 1e-4 * length * descent + noise:
+    eps, enough = float(np.finfo(point.dtype).eps), tol * objective.size / objective.weight
+    while True:
+        restart_value = mark = value
+        n_steps = n_idle = 0
+        history.clear()
+        while n_idle < _PATIENCE:
+            if n_steps % _REFRESH == 0:
+                inverse = 1 / objective.curvature(point, alpha)
+            direction, noise = _direction(slope, inverse, history), eps * abs(value)
+            descent = dot(direction, slope)
+            if not n_steps:
+                promised = -descent
+            if not -descent > enough:
                 break
-        else:
-            return
-        move, change = trial - point, new_slope - slope
-        if (curvature := dot(move, change)) > 1e-30 and dot(change, inverse * change) > 0:
-            history.append((move, change, curvature))
-        n_stalls = n_stalls + 1 if new_value > value - noise else 0
-        point, value, slope, n_steps = trial, new_value, new_slope, n_steps + 1
-        yield value, point
+            if not (found := _search(objective, alpha, point, direction, value + noise, descent)):
+                break
+            move, change = found[0] - point, found[2] - slope
+            if (curvature := dot(move, change)) > 1e-30 and dot(change, inverse * change) > 0:
+                history.append((move, change, curvature))
+            (point, value, slope), n_steps = found, n_steps + 1
+            mark, n_idle = (value, 0) if value < mark - noise else (mark, n_idle + 1)
+            yield value, point
+        if not restart_value - value > max(noise, enough):
+            return promised <= max(ROUNDINGS * noise, _SLACK * enough)
 
 
 def _erasing_ridge(objective: Objective, point: np.ndarray) -> float:
@@ -99,11 +126,12 @@ def _stage(
     )
 
 
-def choose_alpha(data: Comparisons, settings: Settings, start: Factors) -> float:
+def choose_alpha(table: Table, data: Comparisons, settings: Settings) -> float:
     """Lower the ridge along a warm-started path until the loss on held-out rows has risen."""
-    parts = hold_out(data, np.random.default_rng(settings.seed))
+    parts = hold_out(table, data, settings.position_bias, np.random.default_rng(settings.seed))
     if not all(part.weight for part in parts):
         return 1.0
+    start = first_point(data, settings, None)
     train, test = (Objective(part, settings, start.population.rank) for part in parts)
     point = first = train.point_of(start)
     ridges = 4 * _erasing_ridge(train, first) / 2.0 ** (np.arange(50) / 2)
@@ -149,9 +177,7 @@ def solve(
     warm = start is not None
     start = first_point(data, settings, start)
     objective = Objective(data, settings, start.population.rank)
-    alpha = settings.alpha
-    if alpha is None:
-        alpha = choose_alpha(data, settings, first_point(data, settings, None) if warm else start)
+    alpha = settings.alpha or 0.0
     tol = settings.tol
     if tol is None:
         tol = 1e-6 if alpha else float(np.finfo(data.dtype).eps) ** 1.25
@@ -161,11 +187,15 @@ def solve(
         ridges = 0.4 * _erasing_ridge(objective, point) / 1.5 ** np.arange(18)
         path = ridges[ridges > 1.5 * alpha].tolist()
 
+    trouble = ""
+
     def iterates() -> Iterator[tuple[float, np.ndarray]]:
+        nonlocal trouble
         for ridge in path:
             left = ridge / path[0]
             yield from _stage(objective, point, first, ridge, 3e-6 * left, _STIR * left)
-        yield from minimise(objective, point, alpha, tol)
+        if not (yield from minimise(objective, point, alpha, tol)):
+            trouble = STALLED
 
     losses, converged = [], True
     for value, point in iterates():  # Each stage starts from the latest point.
@@ -177,4 +207,5 @@ def solve(
             break
     losses = losses or [objective(point, alpha)[0]]
     _centre_and_balance(objective, point)
-    return objective.factors(point, alpha, with_cells=True), Record(losses, converged, alpha)
+    record = Record(losses, converged and not trouble, alpha, trouble)
+    return objective.factors(point, alpha, with_cells=True), record

@@ -33,6 +33,15 @@ def dot(left: np.ndarray, right: np.ndarray) -> float:
     return float(np.einsum("i,i", left.ravel(), right.ravel()))
 
 
+# What a solver reports when no step lowers the objective, though its gradient promises more.
+STALLED = (
+    "stalled before it converged, and returns its best state. Try dtype=numpy.float64, a larger "
+    "alpha or another init."
+)
+# A promised gain below this many rounding errors of the objective cannot be told from none.
+ROUNDINGS = 1000
+
+
 class Objective:
     def __init__(self, data: Comparisons, settings: Settings, rank: int) -> None:
         self.data, self.settings, self.rank, self.weight = data, settings, rank, data.weight

@@ -5,6 +5,7 @@
 """
 
 from functools import partial
+from operator import itemgetter
 
 import numpy as np
 
@@ -16,8 +17,11 @@ from ..._likelihoods.links import fisher_information
 from ..contract import Factors, Record, Report, Settings
 from ..start import first_point
 from . import gradient
-from .lbfgs import choose_alpha
-from .objective import Objective, dot
+from .objective import ROUNDINGS, STALLED, Objective, dot
+
+# A step that is short only because its size is below this share of the automatic one is no sign
+# of convergence. It is judged as if it had been taken at this share.
+_SHORT = 1 / 16
 
 
 def sampling_constant(n_users: int, n_items: int) -> float:
@@ -69,7 +73,7 @@ def solve(
     """Descend. The automatic step is ``1 / (gamma sigma_1)``, halved if the objective rises."""
     start = first_point(data, settings, start)
     objective = Objective(data, settings, start.population.rank)
-    alpha = choose_alpha(data, settings, start) if settings.alpha is None else settings.alpha
+    alpha = settings.alpha or 0.0
     point, rate = objective.point_of(start), settings.learning_rate
     eps, gamma = float(np.finfo(data.dtype).eps), sampling_constant(data.n_users, data.n_items)
     tol = (1e-4 if alpha else max(1e-12, 4 * eps)) if settings.tol is None else settings.tol
@@ -90,37 +94,63 @@ def solve(
     if settings.project:
         project(objective, projected, radius)
     ceiling = first_value = max(first_value, evaluate(projected)[0])
+
+    def promised(step: float) -> float:
+        """The gain that the gradient promises for one step of this size."""
+        steps[:n_factors] = step
+        ahead = point - steps * slope
+        if settings.project:
+            project(objective, ahead, radius)
+        return dot(slope, point - ahead)
+
     losses: list[float] = []
-    converged, shrink = False, 1.0
-    while len(losses) < settings.max_iter and not converged:
+    converged, trouble, shrink, best = False, "", 1.0, (first_value, projected)
+    while len(losses) < settings.max_iter and not (converged or trouble):
+        automatic = 1 / (stiffness * sigma + alpha / data.weight + 1e-12)
         with np.errstate(over="ignore", invalid="ignore"):
-            steps[:n_factors] = rate or 1 / (stiffness * sigma + alpha / data.weight + 1e-12)
+            steps[:n_factors] = rate or automatic
             trial = point - shrink * steps * slope
-            if rate and not np.isfinite(dot(trial, trial)):
-                raise _divergence(rate, len(losses) + 1)
-            if settings.project:
+            finite = np.isfinite(dot(trial, trial))
+            if settings.project and finite:
                 project(objective, trial, radius)
-            outcome = evaluate(trial)
+            outcome = evaluate(trial) if finite else (np.inf, slope, sigma)
         if rate and not outcome[0] < 1e6 * (first_value + 1):
-            raise _divergence(rate, len(losses) + 1)
-        if not rate and not outcome[0] <= ceiling * (1 + 8 * eps):
+            trouble = _diverged(rate)
+            break
+        rose = not rate and not outcome[0] <= best[0] * (1 + 8 * eps)
+        if rose and shrink > 1e-9:
             shrink /= 2
-            converged = shrink < 1e-9
             continue
-        move = trial - point
-        converged = dot(move, move) < tol**2 * dot(trial, trial) or not move.any()
+        move, share = trial - point, rate / automatic if rate and objective.rank else shrink
+        if rose or (share < _SHORT and not move.any()):
+            converged = promised(automatic) <= ROUNDINGS * eps * abs(ceiling)
+            trouble = "" if converged else _too_small(rate) if rate else STALLED
+            break
+        limit = tol * min(share / _SHORT, 1)
+        converged = dot(move, move) < limit**2 * dot(trial, trial) or not move.any()
         point, (ceiling, slope, sigma) = trial, outcome
+        if share < _SHORT and not converged:
+            converged = promised(automatic) <= eps * abs(ceiling)
+            shrink = min(2 * shrink, 1)  # What called for so short a step may have passed.
+        best = min(best, (ceiling, point), key=itemgetter(0))
         losses.append(ceiling)
         converged |= report(ceiling, partial(objective.factors, point, alpha))
     # Projections keep a diverging descent finite, so it shows as a loss above the first.
     if rate and len(losses) > 10 and min(losses[-10:]) > 1.01 * first_value:
-        raise _divergence(rate, len(losses))
-    record = Record(losses or [first_value], converged, alpha)
-    return objective.factors(point, alpha, with_cells=True), record
+        trouble = _diverged(rate)
+    record = Record(losses or [first_value], converged and not trouble, alpha, trouble)
+    return objective.factors(best[1] if trouble else point, alpha, with_cells=True), record
 
 
-def _divergence(rate: float, n_steps: int) -> ValueError:
-    return ValueError(
-        f"The descent diverged within {n_steps} steps: the step size learning_rate={rate:g} is "
-        'too large. Lower it, or use learning_rate="auto".'
+def _diverged(rate: float) -> str:
+    return (
+        f"diverged, and returns its best state: the step size learning_rate={rate:g} is too "
+        'large. Lower it, or use learning_rate="auto".'
+    )
+
+
+def _too_small(rate: float) -> str:
+    return (
+        f"stalled: the step size learning_rate={rate:g} is too small to change the factors. Raise "
+        'it, or use learning_rate="auto".'
     )
