@@ -1,0 +1,240 @@
+"""A table as the pooled model reads it: pairs, choices, and what each vote counts for."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._data.answers import Choices, split_answers
+from .._data.table import Table, read_table
+from .._data.vocabulary import Vocabulary
+from .._data.weights import split_weights
+from .._fitted import FittedFactorization
+from .._limits import check_limit
+from .._parameters import LINKS, check_choice, check_flag
+from ._design import Design, exposures, runs_of
+
+# The covariance of the scores is dense: 200 MB at this size, and cubic in time.
+MAX_ITEMS = 5_000
+# The most votes on one item that one voter counts for. If a voter's taste for an item has a
+# variance of 0.5 and an even vote an information of 1/4, then all their votes are worth 8.
+MAX_VOTES = 8.0
+
+
+class Options(NamedTuple):
+    """What the pooled model reads of an estimator."""
+
+    probit: bool
+    position: bool
+    capped: bool
+
+
+def options_of(estimator: Any) -> Options:
+    if not isinstance(estimator, FittedFactorization):
+        raise ValueError(
+            f"Expected one of this package's estimators. Got {type(estimator).__name__}. Of a "
+            "search, pass best_estimator_; of a pipeline, its last step."
+        )
+    params = estimator.get_params(deep=False)
+    return Options(
+        probit=check_choice("link", params["link"], LINKS) == "probit",
+        position=check_flag("fit_position_bias", params["fit_position_bias"]),
+        capped=bool(np.any(np.asarray(params["n_components"], dtype=object) != 0)),
+    )
+
+
+@dataclass(frozen=True)
+class Votes:
+    """The rows of the model: plain pairs, and then the rows of choices, winner first.
+
+    A vote is a row of the table, or all the rows of an answer. A row's weight in the likelihood is
+    ``count * factor``: a count stands for separate votes, and a factor only weighs them.
+    """
+
+    table: Table
+    kept: np.ndarray | slice  # the rows of X that `table` holds
+    n_given: int  # the number of rows of X
+    covariates: tuple[str, ...]
+    design: Design
+    outcome: np.ndarray
+    count: np.ndarray
+    factor: np.ndarray | None
+    choice_start: np.ndarray  # (n_choices + 1,): where each choice's rows begin
+    share: np.ndarray  # for each row of a choice
+    vote: np.ndarray | slice  # for each row, its vote
+    vote_row: np.ndarray | slice  # for each vote, a row of `table`
+    vote_count: np.ndarray
+    people: np.ndarray | None  # for each user, how many people the user stands for
+    n_votes: np.ndarray  # for each item, the votes that show it
+
+    @property
+    def n_pairs(self) -> int:
+        return int(self.choice_start[0])
+
+    @cached_property
+    def user(self) -> np.ndarray:
+        return self.table.user[self.vote_row][self.vote]
+
+    @cached_property
+    def weight(self) -> np.ndarray:
+        return self.count if self.factor is None else self.count * self.factor
+
+    def require_both_sides(self) -> None:
+        if (side := self.only_side()) is not None:
+            raise ValueError(
+                f"fit_position_bias=True, but the {side} item won every decided row. Pass the "
+                "items in the order shown, with the outcome in y."
+            )
+
+    def only_side(self) -> str | None:
+        """The side that won every decided row, as in a table that lists winners first."""
+        outcome = np.ones(1) if self.table.outcome is None else self.table.outcome
+        first, second = outcome.max() > 0.5, outcome.min() < 0.5
+        return None if first == second else "first" if first else "second"
+
+
+def _design(first: np.ndarray, second: np.ndarray, delta: np.ndarray | None, n: int) -> Design:
+    codes = (np.require(side, np.int32, ["C", "W"]).view(np.uint32) for side in (first, second))
+    delta = np.empty((len(first), 0)) if delta is None else delta
+    return Design(next(codes), next(codes), np.require(delta, np.float64, ["C", "W"]), n)
+
+
+def _numbers(values: np.ndarray | None, n_rows: int) -> np.ndarray:
+    return np.ones(n_rows) if values is None else np.require(values, np.float64, ["C", "W"])
+
+
+class _Rows(NamedTuple):
+    design: Design
+    outcome: np.ndarray
+    weight: np.ndarray
+    side: np.ndarray | float  # 1 if the row's first item was shown first, and otherwise -1
+    owner: np.ndarray  # the `user` of the table that it came from
+
+
+def _rows(pairs: Table, choices: Choices | None) -> _Rows:
+    design = _design(pairs.first, pairs.second, pairs.delta, len(pairs.items))
+    outcome, weight = (_numbers(part, len(pairs)) for part in (pairs.outcome, pairs.weight))
+    if choices is None:
+        return _Rows(design, outcome, weight, 1.0, pairs.user)
+    size = np.diff(choices.start)
+    chosen = _design(choices.winner, choices.loser, choices.delta, design.n_items)
+    first, second, delta = map(np.concatenate, zip(design[:3], chosen[:3], strict=True))
+    return _Rows(
+        Design(first, second, delta, design.n_items),
+        np.append(outcome, np.ones(len(choices.share))),
+        np.append(weight, choices.weight.repeat(size)),
+        np.append(np.ones(len(pairs)), choices.sign),
+        np.append(pairs.user, choices.user.repeat(size)),
+    )
+
+
+def _number_answers(user: np.ndarray, answer: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first row of each answer, and each row's answer."""
+    key = user.astype(np.int64) * len(user) + np.unique(answer, return_inverse=True)[1]
+    _, first_row, number = np.unique(key, return_index=True, return_inverse=True)
+    return first_row, number.astype(np.int32)
+
+
+def _shown(design: Design, vote: np.ndarray | slice) -> tuple[Design, np.ndarray | slice]:
+    """Rows that show each item of each vote once, and the votes of these rows."""
+    if isinstance(vote, slice):
+        return design, vote
+    cells = np.unique(vote.astype(np.int64) * design.n_items + np.stack(design[:2]))
+    vote, item = np.divmod(cells, design.n_items)
+    return _design(item, item, None, design.n_items), vote
+
+
+def _discounts(
+    shown: Design, vote: np.ndarray | slice, user: np.ndarray, count: np.ndarray
+) -> np.ndarray:
+    """Each vote's factor, by which no user counts for more than `MAX_VOTES` on any item."""
+    exposure = exposures(shown, runs_of(user[vote], user.max() + 1), count[vote])
+    if not isinstance(vote, slice):
+        exposure = np.maximum.reduceat(exposure, np.flatnonzero(np.diff(vote, prepend=-1)))
+    return MAX_VOTES / np.maximum(exposure, MAX_VOTES)
+
+
+def _whole(values: np.ndarray) -> bool:
+    return bool((np.rint(values) == values).all())
+
+
+def as_counts(values: np.ndarray) -> np.ndarray:
+    """Integers, unless some are fractions or too large."""
+    return values.astype(np.int64) if _whole(values) and values.max() < 2**62 else values
+
+
+def read_votes(X: Any, y: Any, sample_weight: Any, options: Options) -> Votes:
+    given = read_table(X, y, sample_weight)
+    useful = given.has_evidence()
+    if not useful.any():
+        raise ValueError(
+            "X holds no evidence: every row has a weight of zero or compares an item with itself."
+        )
+    kept: np.ndarray | slice = slice(None) if useful.all() else np.flatnonzero(useful)
+    table = given if isinstance(kept, slice) else given.evidence()
+    check_limit(len(table.items), MAX_ITEMS, "items on one board")
+    table, people = split_weights(table)
+
+    vote: np.ndarray | slice = slice(None)
+    vote_row, choices = vote, None
+    if table.answer is None:
+        rows = _rows(table, None)
+    else:
+        # With a user for each answer, the pairs and choices say which answer they came from.
+        vote_row, number = _number_answers(table.user, table.answer)
+        answers = replace(table, user=number, users=Vocabulary(np.arange(len(vote_row))))
+        pairs, choices = split_answers(answers, np.flatnonzero(useful))
+        rows = _rows(pairs, choices)
+        met, vote = np.unique(rows.owner, return_inverse=True)
+        vote_row = vote_row[met]
+    if choices is not None and options.probit:
+        raise ValueError(
+            'X holds choices among three or more offers, which need link="logistic". Got "probit".'
+        )
+
+    design, covariates, user = rows.design, table.covariates, table.user[vote_row]
+    if options.position:
+        side = np.broadcast_to(rows.side, len(rows.outcome))
+        design = design._replace(delta=np.column_stack([design.delta, side]))
+        covariates = (*covariates, "position")
+
+    # Weights in halves count votes and split ties. Finer ones weigh a single vote.
+    count, factor = rows.weight, None
+    if table.weight is not None and not _whole(2 * table.weight):
+        count, factor = np.ones(len(count)), count
+    vote_count = count
+    if not isinstance(vote, slice):
+        vote_count = np.zeros(len(user))
+        np.maximum.at(vote_count, vote, count)
+    shown, shown_vote = _shown(design, vote)
+    if options.capped and len(table.users) > 1:
+        discount = _discounts(shown, shown_vote, user, vote_count)
+        if discount.min() < 1:
+            factor = discount[vote] if factor is None else factor * discount[vote]
+    if people is not None and _whole(people):
+        count, vote_count = count * people[user][vote], vote_count * people[user]
+    elif people is not None:
+        factor, people = people[user][vote] * (1 if factor is None else factor), None
+
+    return Votes(
+        table=table,
+        kept=kept,
+        n_given=len(given),
+        covariates=covariates,
+        design=design,
+        outcome=rows.outcome,
+        count=count,
+        factor=factor,
+        choice_start=(
+            np.array([len(count)])
+            if choices is None
+            else choices.start + len(count) - choices.start[-1]
+        ),
+        share=np.empty(0) if choices is None else choices.share,
+        vote=vote,
+        vote_row=vote_row,
+        vote_count=vote_count,
+        people=people,
+        n_votes=shown.item_totals(vote_count[shown_vote]),
+    )
