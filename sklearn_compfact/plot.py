@@ -15,7 +15,14 @@ try:
 except ImportError as error:
     raise ImportError("sklearn_compfact.plot needs matplotlib: install the plot extra.") from error
 
-__all__ = ["ConvergenceDisplay", "LeaderboardDisplay", "RankSelectionDisplay", "TasteMapDisplay"]
+__all__ = [
+    "CoefficientDisplay",
+    "ConvergenceDisplay",
+    "LeaderboardDisplay",
+    "RankSelectionDisplay",
+    "TasteMapDisplay",
+    "WinMatrixDisplay",
+]
 
 # Fonts for the scripts that matplotlib's own lacks.
 _WIDE_FONTS = (
@@ -35,6 +42,30 @@ def _wrapped(name: Any, width: int) -> str:
     """At most two lines. A longer name loses its middle, since names tend to differ at the end."""
     lines = textwrap.wrap(str(name), width)
     return "\n".join(lines if len(lines) <= 2 else [lines[0] + "…", str(name)[-width:]])
+
+
+def _rows_height(labels: list[str]) -> float:
+    return len(labels) * (0.38 if "\n" in "".join(labels) else 0.23)
+
+
+def _draw_intervals(ax: Any, labels: list[str], *bounds: np.ndarray, **style: Any) -> None:
+    """A named row for each estimate, from its value, lower bound and upper bound."""
+    (value, lower, upper), rows = bounds, np.arange(len(labels))
+    ax.errorbar(value, rows, xerr=(value - lower, upper - value), fmt="o", ms=4, capsize=2, **style)
+    ax.set_yticks(rows, labels, **_name_style())
+    ax.set_ylim(len(rows) - 0.4, -0.6)
+    ax.grid(axis="x", alpha=0.3)
+
+
+def _draw_table(ax: Any, columns: dict[str, list[str]]) -> None:
+    """Columns of figures to the right of the rows, each under its heading."""
+    offset = 0.0
+    for heading, cells in columns.items():
+        offset += 12 + 5.5 * max(map(len, [heading, *cells]))  # Points; a digit takes about 5.5.
+        style = {"xytext": (offset, 0), "textcoords": "offset points", "ha": "right", "size": 9}
+        ax.annotate(heading, (1, 1), xycoords="axes fraction", va="bottom", weight="bold", **style)
+        for row, cell in enumerate(cells):
+            ax.annotate(cell, (1, row), xycoords=ax.get_yaxis_transform(), va="center", **style)
 
 
 class _Display:
@@ -57,7 +88,7 @@ class _Display:
 
 
 class LeaderboardDisplay(_Display):
-    """The scores and intervals of the best `top` items.
+    """The scores and intervals of the best `top` items, with their possible ranks and votes.
 
     Parameters
     ----------
@@ -79,23 +110,109 @@ class LeaderboardDisplay(_Display):
         return [_wrapped(name, 32) for name in list(self.board["item"])[: self.top]]
 
     def _size(self) -> tuple[float, float]:
-        labels = self._labels()
-        return 8, 1.2 + len(labels) * (0.38 if "\n" in "".join(labels) else 0.23)
+        return 8, 1.2 + _rows_height(self._labels())
 
     def _draw(self, ax: Any) -> None:
         labels, n_items = self._labels(), len(self.board["item"])
-        score, lower, upper = (
-            np.asarray(self.board[k])[: self.top] for k in ("score", "lower", "upper")
+
+        def column(name: str) -> np.ndarray:
+            return np.asarray(self.board[name])[: self.top]
+
+        _draw_intervals(ax, labels, *map(column, ("score", "lower", "upper")))
+        table = {}
+        if "best_rank" in self.board:
+            ranks = zip(column("best_rank"), column("worst_rank"), strict=True)
+            table["Rank"] = [f"{a}" if a == b else f"{a}–{b}" for a, b in ranks]
+        if "n_votes" in self.board:
+            table["Votes"] = [f"{count:,.0f}" for count in column("n_votes")]
+        _draw_table(ax, table)
+        ax.set_xlabel("Score")
+        if len(labels) < n_items:
+            ax.set_title(f"The best {len(labels)} of {n_items:,} items")
+
+
+class WinMatrixDisplay(_Display):
+    """The probability that each row's item beats each column's.
+
+    Parameters
+    ----------
+    columns : dict of columns, or frame
+        The result of `inspection.win_probabilities`, for at most 60 items.
+    """
+
+    def __init__(self, columns: Mapping[str, Any]) -> None:
+        first, second = (list(columns[name]) for name in ("first", "second"))
+        self.items = list(dict.fromkeys(first + second))
+        n_items = check_count("The number of items to draw", len(self.items), 1, 60)
+        place = dict(zip(self.items, range(n_items), strict=True))
+        self.matrix = np.full((n_items, n_items), np.nan)
+        self.matrix[[place[k] for k in first], [place[k] for k in second]] = columns["probability"]
+        np.fill_diagonal(self.matrix, np.nan)
+
+    @classmethod
+    def from_probabilities(cls, columns: Mapping[str, Any], *, ax: Any = None) -> Self:
+        """Draw the result of `inspection.win_probabilities`."""
+        return cls(columns).plot(ax)
+
+    def _size(self) -> tuple[float, float]:
+        side = max(0.36 * len(self.items), 2.5)
+        return side + 3.4, side + 1
+
+    def _draw(self, ax: Any) -> None:
+        # Items are numbered, so that the columns need no slanted copies of long names.
+        places = np.arange(len(self.items))
+        image = ax.imshow(100 * self.matrix, cmap="RdBu", vmin=0, vmax=100)
+        labels = [f"{_wrapped(name, 28)}  {k + 1:2}" for k, name in enumerate(self.items)]
+        ax.set_yticks(places, labels, size=9, **_name_style())
+        ax.set_xticks(places, places + 1, size=9)
+        ax.tick_params(length=0)
+        ax.spines[:].set_visible(False)
+        for row, column in np.argwhere(np.isfinite(self.matrix)):
+            chance = self.matrix[row, column]
+            ink = "white" if abs(chance - 0.5) > 0.3 else "black"
+            ax.text(column, row, f"{100 * chance:.0f}", ha="center", va="center", size=8, c=ink)
+        ax.figure.colorbar(image, ax=ax, shrink=0.7, label="The row beats the column (%)")
+
+
+class CoefficientDisplay(_Display):
+    """Each covariate's mean coefficient with its interval, and its spread over users.
+
+    Parameters
+    ----------
+    columns : dict of columns, or frame
+        The result of `inspection.coefficients`.
+    """
+
+    def __init__(self, columns: Mapping[str, Any]) -> None:
+        if not len(columns["covariate"]):
+            raise ValueError("There are no coefficients to draw: the model has no covariates.")
+        self.columns = columns
+
+    @classmethod
+    def from_coefficients(cls, columns: Mapping[str, Any], *, ax: Any = None) -> Self:
+        """Draw the result of `inspection.coefficients`."""
+        return cls(columns).plot(ax)
+
+    def _labels(self) -> list[str]:
+        return [_wrapped(name, 32) for name in self.columns["covariate"]]
+
+    def _size(self) -> tuple[float, float]:
+        return 8, 1.3 + 1.3 * _rows_height(self._labels())
+
+    def _draw(self, ax: Any) -> None:
+        mean, lower, upper, spread = (
+            np.asarray(self.columns[name], dtype=float)
+            for name in ("mean", "lower", "upper", "spread")
         )
-        rows = np.arange(len(labels))
-        ax.errorbar(score, rows, xerr=(score - lower, upper - score), fmt="o", ms=4, capsize=2)
-        ax.set_yticks(rows, labels, **_name_style())
-        ax.set(
-            ylim=(len(rows) - 0.4, -0.6), xlabel="Score of the average user (0 is the average item)"
-        )
-        ax.grid(axis="x", alpha=0.3)
-        if len(rows) < n_items:
-            ax.set_title(f"The best {len(rows)} of {n_items:,} items")
+        _draw_intervals(ax, self._labels(), mean, lower, upper, label="Mean, with its interval")
+        band = {"lw": 9, "alpha": 0.25, "label": "Users, within one SD"}
+        ax.hlines(np.arange(len(mean)), mean - spread, mean + spread, **band)
+        ax.axvline(0, color="0.3", lw=0.8)
+        # Units differ, so a coefficient may be too small to see beside the others.
+        figures = {"Mean": mean, "Lower": lower, "Upper": upper, "SD": spread}
+        _draw_table(ax, {name: [f"{v:.3g}" for v in part] for name, part in figures.items()})
+        ax.set_xlabel("Utility for each unit of the covariate")
+        ax.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), ncols=2, fontsize=9)
 
 
 class RankSelectionDisplay(_Display):

@@ -1,11 +1,17 @@
 import io
 
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib import pyplot
 from numpy.testing import assert_allclose
 
-from sklearn_compfact import PairwiseMatrixFactorization, PairwiseMatrixFactorizationCV, plot
+from sklearn_compfact import (
+    PairwiseMatrixFactorization,
+    PairwiseMatrixFactorizationCV,
+    inspection,
+    plot,
+)
 
 NAMES = [
     r"$5 or $\bad{",
@@ -35,6 +41,44 @@ def test_a_leaderboard_shows_names_as_text():
     assert labels[2].endswith("v2")
     assert ax.get_title() == "The best 5 of 30 items"
     assert_allclose(ax.collections[0].get_segments()[0][:, 0], [0.9, 1.2])
+
+
+def test_a_leaderboard_shows_ranks_and_votes():
+    X = [(0, "a", "b"), (0, "b", "a"), (0, "b", "c"), (0, "c", "b")]
+    board = inspection.leaderboard(PairwiseMatrixFactorization(), X, None, [900, 300, 51, 49])
+    ax = render(plot.LeaderboardDisplay.from_leaderboard(pd.DataFrame(board)))
+    texts = [text.get_text() for text in ax.texts]
+    assert texts == ["Rank", "1", "2–3", "2–3", "Votes", "1,200", "1,300", "100"]
+
+
+def test_a_win_matrix_has_winners_in_rows_whatever_the_order_of_the_table():
+    X = [(0, NAMES[0], NAMES[1]), (0, NAMES[1], NAMES[0])]
+    table = inspection.win_probabilities(PairwiseMatrixFactorization(), X, None, [800, 200])
+    ax = render(plot.WinMatrixDisplay.from_probabilities(pd.DataFrame(table).iloc[[1, 3, 2, 0]]))
+    assert ax.get_yticklabels()[0].get_text().startswith(NAMES[0])
+    assert {text.get_position(): text.get_text() for text in ax.texts} == {
+        (1, 0): "80",
+        (0, 1): "20",
+    }
+    with pytest.raises(ValueError, match="limit of 60"):
+        plot.WinMatrixDisplay({"first": range(61), "second": range(61), "probability": 0.5})
+
+
+def test_coefficients_show_the_interval_and_the_spread():
+    columns = {
+        "covariate": NAMES[:2],
+        "mean": [-1, 5e-4],
+        "lower": [-1.2, 4e-4],
+        "upper": [-0.8, 6e-4],
+        "spread": [0.5, 0],
+    }
+    ax = render(plot.CoefficientDisplay.from_coefficients(columns))
+    interval, spread = (lines.get_segments()[0][:, 0] for lines in ax.collections)
+    assert_allclose([interval, spread], [[-1.2, -0.8], [-1.5, -0.5]])
+    assert [label.get_text() for label in ax.get_yticklabels()] == NAMES[:2]
+    assert "0.0005" in [text.get_text() for text in ax.texts]
+    with pytest.raises(ValueError, match="no covariates"):
+        plot.CoefficientDisplay({name: [] for name in columns})
 
 
 @pytest.mark.parametrize("rank", [1, 2])
