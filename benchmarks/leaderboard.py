@@ -115,7 +115,14 @@ def beside_arena_rank(n_users: int, styles: list[str]) -> tuple[str, ...]:
 
 
 def peer() -> Rows:
-    yield "Votes", "arena-rank", "From a frame", "With `from_outcomes`", "Largest gap, Elo", "Widths"
+    yield (
+        "Votes",
+        "arena-rank",
+        "From a frame",
+        "With `from_outcomes`",
+        "Largest gap, Elo",
+        "Widths",
+    )
     for n_users in (1, 100_000):
         for styles in ([], list(STYLES)):
             yield beside_arena_rank(n_users, styles)
@@ -221,7 +228,7 @@ def attacks() -> Rows:
 
 
 def votes_after_arrivals(rng: Rng, suggested: bool, goal: float, most: int) -> tuple[int, float]:
-    """Ask in rounds of 20 until the widest interval is `goal`. Returns the votes, and that width."""
+    """The votes asked until the widest interval is `goal`, at most `most`, and that width."""
     scores, X = rng.normal(0, 0.6, 33), random_rows(rng, 300, 30, 6000)
     y, widest = outcomes(rng, X, scores), np.inf
     while widest > goal and len(X) < 6000 + most:
@@ -257,7 +264,11 @@ def size() -> Rows:
             leaderboard(Model(), X, y)
         except ValueError:
             note = ", refused"
-        yield f"{n_items:,}{note}", f"{time.perf_counter() - start:.2f} s", f"{memory() / 1e9:.1f} GB"
+        yield (
+            f"{n_items:,}{note}",
+            f"{time.perf_counter() - start:.2f} s",
+            f"{memory() / 1e9:.1f} GB",
+        )
 
 
 if __name__ == "__main__":

@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import choix
 import numpy as np
 import pandas as pd
@@ -6,6 +8,7 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import draw_votes, planted_utilities
 from scipy.special import expit
+from threadpoolctl import threadpool_info
 
 from sklearn_compfact import PairwiseMatrixFactorization, PairwiseMatrixFactorizationCV, convert
 from sklearn_compfact.inspection import leaderboard, win_probabilities
@@ -143,6 +146,31 @@ def test_counted_votes_are_the_votes_one_by_one(groups):
     *split, halves = convert.from_outcomes(table, weight="n", binary=True, random_state=0)
     ratio = board(GLOBAL, *split, groups=halves)["width"] / counted["width"]
     assert ratio.between(1, 1.3).all()
+
+
+def test_a_long_table_agrees_with_choix():
+    rng = np.random.default_rng(0)
+    X = random_rows(rng, 50_000, 30, 120_000)
+    y = outcomes(rng, X, rng.normal(size=30))
+    wins = np.zeros((30, 30))
+    np.add.at(wins, tuple(np.where(y == 1, X[:, 1:].T, X[:, :0:-1].T)), 1)
+    assert_allclose(board(PERSONAL, X, y)["score"], choix.ilsr_pairwise_dense(wins), atol=2e-3)
+
+
+def test_too_many_items_are_refused():
+    with pytest.raises(ValueError, match="5,001 items on one board is past the limit"):
+        leaderboard(PERSONAL, [(0, k, k + 1) for k in range(5000)])
+
+
+def test_boards_in_threads_leave_blas_as_it_was(votes):
+    def blas():
+        return [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
+
+    before = blas()
+    with ThreadPoolExecutor(4) as pool:
+        scores = list(pool.map(lambda _: leaderboard(PERSONAL, votes)["score"], range(20)))
+    assert blas() == before
+    assert_allclose(scores, [scores[0]] * 20)
 
 
 def test_whole_weights_of_users_count_people(votes):

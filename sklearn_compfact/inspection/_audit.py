@@ -6,6 +6,7 @@ import numpy as np
 from scipy import special
 
 from .._fitted import Columns
+from ._blas import serial_blas
 from ._pooled import Pooled
 from ._votes import Votes, as_counts, options_of, read_votes
 
@@ -106,6 +107,7 @@ def _share(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
     return np.divide(part, whole, out=np.full(len(part), np.nan), where=whole > 0)
 
 
+@serial_blas()
 def audit_users(estimator: Any, X: Any, y: Any = None, sample_weight: Any = None) -> Columns:
     """Who votes at random, always for one side, always for a tie, or against everyone.
 

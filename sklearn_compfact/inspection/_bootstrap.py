@@ -7,12 +7,14 @@ from sklearn.utils.parallel import delayed
 
 from .._parallel import results_of
 from .._progress import progress_bar
+from ._blas import serial_blas
 from ._clusters import Clusters
 from ._pooled import Pooled
 
 _RESAMPLES_PER_JOB = 10
 
 
+@serial_blas()
 def _refits(
     model: Pooled,
     weight: np.ndarray,

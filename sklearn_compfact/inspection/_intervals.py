@@ -73,7 +73,8 @@ def _meat(votes: Votes, way: Clusters, residuals: _Residuals) -> tuple[np.ndarra
 
 
 def inverse(hessian: np.ndarray) -> np.ndarray:
-    return linalg.cho_solve(linalg.cho_factor(hessian), np.eye(len(hessian)), overwrite_b=True)
+    upper = linalg.lapack.dpotri(linalg.cholesky(hessian), overwrite_c=True)[0]
+    return upper + np.triu(upper, 1).T
 
 
 def scatter_of(
@@ -93,10 +94,11 @@ def scatter_of(
     centre = hessian.diagonal()[:n] * linked
     centre /= centre.sum()
     bread = bread[:n] - centre @ bread[:n]
-    independent = hessian
-    if votes.factor is not None:
+    if votes.factor is None:
+        independent, modelled = hessian, bread[:, :n] - (bread[:, :n] @ centre)[:, None]
+    else:
         independent = model.derivatives(parameters, votes.weight * votes.factor)[2]
-    modelled = bread @ independent @ bread.T
+        modelled = bread @ independent @ bread.T
     expected = residuals.dispersion * independent.diagonal()[:n]
     information = votes.design.item_totals(residuals.curvature)
 

@@ -13,8 +13,9 @@ from .._data.ids import Place
 from .._data.vocabulary import Vocabulary
 from .._fitted import Columns
 from .._parameters import check_choice, check_count, check_size, generator
+from ._blas import serial_blas
 from ._bootstrap import bootstrap
-from ._clusters import read_clusters
+from ._clusters import Clusters, read_clusters
 from ._intervals import inverse, scatter_of
 from ._pooled import Pooled, probability
 from ._votes import Votes, as_counts, options_of, read_votes
@@ -29,14 +30,14 @@ _PROBIT_UNIT = 4 / sqrt(2 * pi)
 _UNTOLD = 0.1
 
 
-def _read(estimator: Any, X: Any, y: Any, sample_weight: Any) -> tuple[Votes, Pooled]:
+def _read(estimator: Any, X: Any, y: Any, sample_weight: Any) -> tuple[Votes, bool]:
     options = options_of(estimator)
     if not estimator.fit_item_bias:
         raise ValueError("A leaderboard needs an estimator with fit_item_bias=True.")
     votes = read_votes(X, y, sample_weight, options)
     if options.position:
         votes.require_both_sides()
-    return votes, Pooled(votes, options.probit)
+    return votes, options.probit
 
 
 def _largest_group(votes: Votes, hessian: np.ndarray) -> np.ndarray:
@@ -49,7 +50,7 @@ def _largest_group(votes: Votes, hessian: np.ndarray) -> np.ndarray:
             f"The items fall into {n_groups} groups that were never compared with each other. The "
             f"board is centred on the largest, of {size.max()} items, and the data say nothing "
             "about where the others stand beside it.",
-            stacklevel=3,
+            stacklevel=4,
         )
     return label == np.lexsort((np.bincount(label, votes.n_votes), size))[-1]
 
@@ -61,7 +62,7 @@ def _warn_of_untold(votes: Votes, model: Pooled, bread: np.ndarray) -> None:
             f"The votes cannot tell the effect of {', '.join(map(repr, names))}: it never varies, "
             "or the items or the other covariates explain it. Scores that depend on it get very "
             "wide intervals.",
-            stacklevel=3,
+            stacklevel=4,
         )
 
 
@@ -81,6 +82,7 @@ def _read_anchor(anchor: Any, items: Vocabulary, default: float) -> tuple[int, f
     return code, float(score)
 
 
+@serial_blas()
 def leaderboard(
     estimator: Any,
     X: Any,
@@ -147,12 +149,16 @@ def leaderboard(
     if n_resamples is not None:
         n_resamples = check_count("n_resamples", n_resamples, 2, _MAX_RESAMPLES)
         seeds = generator(random_state).integers(2**63, size=n_resamples)
-    votes, model = _read(estimator, X, y, sample_weight)
+    votes, probit = _read(estimator, X, y, sample_weight)
     items, ways, n = votes.table.items, read_clusters(votes, groups), votes.design.n_items
     fixed, origin = None, _ELO_CENTRE if elo else 0.0
     if anchor is not None:
         fixed, origin = _read_anchor(anchor, items, origin)
 
+    if len(ways) == 1 and ways[0].label is None:
+        votes = votes.counted()
+        ways = [Clusters(None, votes.vote_count)]
+    model = Pooled(votes, probit)
     parameters, hessian = model.solve(votes.weight)
     linked, bread = _largest_group(votes, hessian), inverse(hessian)
     _warn_of_untold(votes, model, bread)
@@ -165,7 +171,7 @@ def leaderboard(
     n_above = n - np.searchsorted(np.sort(score - doubt), score + doubt, side="right")
     n_below = np.searchsorted(np.sort(score + doubt), score - doubt, side="left")
     centre = linked / linked.sum() if fixed is None else np.eye(1, n, fixed)[0]
-    unit = _ELO_UNIT * (_PROBIT_UNIT if model.probit else 1) if elo else 1
+    unit = _ELO_UNIT * (_PROBIT_UNIT if probit else 1) if elo else 1
     score, margin = origin + unit * (score - centre @ score), unit * scatter.half_widths(centre)
     order = np.argsort(-score, kind="stable")
     columns = {
@@ -180,6 +186,7 @@ def leaderboard(
     return {"rank": np.arange(1, n + 1), **{name: part[order] for name, part in columns.items()}}
 
 
+@serial_blas()
 def win_probabilities(
     estimator: Any, X: Any, y: Any = None, sample_weight: Any = None, *, top: int = 20
 ) -> Columns:
@@ -199,8 +206,9 @@ def win_probabilities(
         There is a row for each cell of the square matrix, row by row in the board's order.
     """
     top = check_count("top", top, 1, _MAX_MATRIX)
-    votes, model = _read(estimator, X, y, sample_weight)
-    design, (parameters, hessian) = votes.design, model.solve(votes.weight)
+    votes, probit = _read(estimator, X, y, sample_weight)
+    design, model = votes.design, Pooled(votes, probit)
+    parameters, hessian = model.solve(votes.weight)
     _largest_group(votes, hessian)
     _warn_of_untold(votes, model, inverse(hessian))
     best = np.argsort(-parameters[: design.n_items], kind="stable")[:top]
@@ -211,6 +219,6 @@ def win_probabilities(
     return {
         "first": votes.table.items.ids[first],
         "second": votes.table.items.ids[second],
-        "probability": probability(parameters[first] - parameters[second], model.probit),
+        "probability": probability(parameters[first] - parameters[second], probit),
         "n_votes": as_counts((met[first, second] + met[second, first]) * (first != second)),
     }

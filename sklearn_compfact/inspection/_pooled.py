@@ -15,12 +15,13 @@ from ._votes import Votes
 # The prior's precision, for an SD of 100. It only keeps finite what the votes cannot tell at all.
 FLAT = 1e-4
 # Each item gets half a tie, spread over its own rows, much as under Firth's penalty. At 13 votes an
-# item that leaves the scores' scale true, where a whole tie shrinks it by a tenth.
+# item, a whole tie shrank the scores by a tenth.
 _TIES = 0.5
 # Rows at a time, so that NumPy's temporaries stay in the cache.
 _BLOCK = 1 << 14
-# Stop when the step left is this small, as a squared number of standard errors. It is still taken.
-_TOLERANCE = 1e-4
+# The last step is one of about a standard error each, that changes margins by less than this.
+# Newton's method leaves an error of its square, and the Hessian is off by half a percent at most.
+_LAST_STEP = 5e-3
 _MAX_STEPS = 200
 # Far more than the relative rounding of a sum, and far less than matters to a score.
 _ROUNDING = 1e-12
@@ -75,7 +76,8 @@ class Pooled:
             self._target[rows] = (real * votes.outcome[rows] + ties / 2) / mass
         # A coefficient's prior is for a covariate of unit size, so that the unit does not matter.
         size = np.einsum("ij,ij->j", design.delta, design.delta) / len(design.delta)
-        self.precision = precision * np.append(np.ones(design.n_items), np.where(size, size, 1))
+        self._unit = np.append(np.ones(design.n_items), np.sqrt(np.where(size, size, 1)))
+        self.precision = precision * self._unit**2
 
     def terms(self, parameters: np.ndarray, weight: np.ndarray, stride: int = 1) -> Iterator[Terms]:
         """Pairs in blocks, and then the choices."""
@@ -107,7 +109,7 @@ class Pooled:
     ) -> tuple[float, np.ndarray, np.ndarray]:
         """The loss, its gradient and its Hessian."""
         # A sample of rows may lack an item, or its losses: a firm prior keeps the start sane.
-        precision = self.precision if stride == 1 else self.precision / self.precision[0]
+        precision = self.precision if stride == 1 else self._unit**2
         loss, sums = precision @ parameters**2 / 2, Sums(self.design)
         overlap: np.ndarray | float = 0.0
         for terms in self.terms(parameters, weight, stride):
@@ -133,7 +135,9 @@ class Pooled:
         loss, gradient, hessian = self.derivatives(parameters, weight, stride)
         for _ in range(_MAX_STEPS):
             step = linalg.cho_solve(linalg.cho_factor(hessian), gradient)
-            if step @ gradient < (_TOLERANCE if stride == 1 else len(step)):
+            left = step @ gradient  # In squared standard errors.
+            reach = np.abs(step * self._unit).max()
+            if left < _LAST_STEP**2 or (left < len(step) and (reach < _LAST_STEP or stride > 1)):
                 return parameters - step, hessian
             while True:
                 trial = self.derivatives(parameters - step, weight, stride)

@@ -10,9 +10,10 @@ from .._data.answers import Choices, split_answers
 from .._data.table import Table, read_table
 from .._data.vocabulary import Vocabulary
 from .._data.weights import split_weights
+from .._engine.threads import ThreadLimit
 from .._fitted import FittedFactorization
 from .._limits import check_limit
-from .._parameters import LINKS, check_choice, check_flag
+from .._parameters import LINKS, check_choice, check_flag, check_threads
 from ._design import Design, exposures, runs_of
 
 # The covariance of the scores is dense: 200 MB at this size, and cubic in time.
@@ -28,6 +29,7 @@ class Options(NamedTuple):
     probit: bool
     position: bool
     capped: bool
+    n_threads: int | None
 
 
 def options_of(estimator: Any) -> Options:
@@ -41,6 +43,7 @@ def options_of(estimator: Any) -> Options:
         probit=check_choice("link", params["link"], LINKS) == "probit",
         position=check_flag("fit_position_bias", params["fit_position_bias"]),
         capped=bool(np.any(np.asarray(params["n_components"], dtype=object) != 0)),
+        n_threads=check_threads(params["n_threads"]),
     )
 
 
@@ -79,6 +82,26 @@ class Votes:
     @cached_property
     def weight(self) -> np.ndarray:
         return self.count if self.factor is None else self.count * self.factor
+
+    def counted(self) -> "Votes":
+        """Independent votes with equal rows merged, where that leaves far fewer of them."""
+        table, design, n = self.table, self.design, self.design.n_items
+        plain = table.answer is None and not table.covariates and self.factor is None
+        if not (plain and 6 * n * n < len(table) and _whole(halves := 2 * self.outcome)):
+            return self
+        key = 3 * (design.first * n + design.second) + halves.astype(np.uint32)
+        count, row = np.bincount(key, self.count), np.empty(3 * n * n, np.intp)
+        row[key] = np.arange(len(key))
+        rows, count = row[np.flatnonzero(count)], count[count > 0]
+        return replace(
+            self,
+            table=replace(table.take(rows), weight=count),
+            design=design.take(rows),
+            outcome=self.outcome[rows],
+            count=count,
+            vote_count=count,
+            choice_start=np.array([len(rows)]),
+        )
 
     def require_both_sides(self) -> None:
         if (side := self.only_side()) is not None:
@@ -165,7 +188,8 @@ def as_counts(values: np.ndarray) -> np.ndarray:
 
 
 def read_votes(X: Any, y: Any, sample_weight: Any, options: Options) -> Votes:
-    given = read_table(X, y, sample_weight)
+    with ThreadLimit(options.n_threads):
+        given = read_table(X, y, sample_weight)
     useful = given.has_evidence()
     if not useful.any():
         raise ValueError(
