@@ -11,8 +11,9 @@ from sklearn.exceptions import ConvergenceWarning
 from ._data.comparisons import group_sizes, item_groups
 from ._data.schema import Schema
 from ._data.table import Table
+from ._described import Described
 from ._fitted import FittedFactorization
-from ._model.fitting import Observer, Problem
+from ._model.fitting import Observer, Problem, require_evidence
 from ._model.model import Model
 from ._parameters import check_settings
 from ._progress import progress_bar
@@ -33,6 +34,8 @@ class BaseFactorization(CallbackSupportMixin, FittedFactorization):
     """What the two estimators share of fitting."""
 
     init: Any
+    item_features: Any
+    user_features: Any
     verbose: int
 
     def _fit_with(
@@ -40,6 +43,7 @@ class BaseFactorization(CallbackSupportMixin, FittedFactorization):
         solve: Callable[[Observer], tuple[Model, Record]],
         settings: Settings,
         schema: Schema,
+        described: Described,
         **data: Any,
     ) -> None:
         """Run `solve` under the progress bar and the callbacks, and keep its result.
@@ -59,7 +63,7 @@ class BaseFactorization(CallbackSupportMixin, FittedFactorization):
                 estimator=self,
                 **data,
                 reconstruction_attributes=lambda: self._attributes(
-                    model(), Record(losses, False), schema
+                    described.completed(model()), Record(losses, False), schema
                 ),
             )
 
@@ -73,7 +77,7 @@ class BaseFactorization(CallbackSupportMixin, FittedFactorization):
             warnings.warn(
                 f"The {settings.solver} solver {trouble}", ConvergenceWarning, stacklevel=4
             )
-        attributes = self._attributes(model, record, schema)
+        attributes = self._attributes(described.completed(model), record, schema)
         context.call_on_fit_task_end(estimator=self, **data, reconstruction_attributes=attributes)
         with self._writing():
             if not schema.framed:
@@ -85,11 +89,15 @@ class BaseFactorization(CallbackSupportMixin, FittedFactorization):
         metadata = {} if sample_weight is None else {"sample_weight": sample_weight}
         return {"X": X, "y": y, "metadata": metadata}
 
-    def _problem(self, table: Table, settings: Settings) -> Problem:
-        problem = Problem(table, settings.dtype, settings.position_bias).check()
-        table = problem.table
-        warn_of_separate_groups(item_groups(len(table.items), table.first, table.second))
-        return problem
+    def _problem(self, table: Table, settings: Settings) -> tuple[Problem, Described]:
+        """The rows that carry evidence, with the features of their items and users."""
+        table = table.evidence()
+        require_evidence(len(table))
+        described = Described.read(self.item_features, self.user_features, table.items, table.users)
+        problem = Problem(table, settings, described.rows(table.items, table.users)).check()
+        if self.item_features is None:
+            warn_of_separate_groups(item_groups(len(table.items), table.first, table.second))
+        return problem, described
 
 
 class PairwiseMatrixFactorization(BaseFactorization):
@@ -100,9 +108,10 @@ class PairwiseMatrixFactorization(BaseFactorization):
 
     Parameters
     ----------
-    n_components : int, default=10
-        The rank. For the default solver it is an upper limit. 0 gives one global Bradley-Terry
-        ranking. More than the data can hold is fine.
+    n_components : int or "auto", default="auto"
+        The rank. For the default solver it is an upper limit, and "auto" adds components for as
+        long as the data use them. For the others "auto" is 10. 0 gives one global Bradley-Terry
+        ranking.
     solver : {"variational", "pgd", "lbfgs"}, default="variational"
         "variational" learns its own regularisation and rank, and gives calibrated probabilities.
         "pgd" is Algorithm 1 of arXiv:2502.20033. "lbfgs" minimises the same loss fast, and
@@ -116,6 +125,10 @@ class PairwiseMatrixFactorization(BaseFactorization):
         Whether to fit the shared score. The paper has none.
     fit_position_bias : bool, default=False
         Whether to fit an advantage for the first position.
+    item_features, user_features : table or (ids, matrix), default=None
+        What is known of items or users besides their comparisons, for the default solver. A table
+        has the id in its first column, and then numbers, categories or lists of tags. Ids with
+        features but no comparisons can be predicted and recommended.
     learning_rate : float or "auto", default="auto"
         The step of "pgd". "auto" starts from the data's scale and halves it if the loss rises.
     balance : float or "auto", default="auto"
@@ -155,7 +168,14 @@ class PairwiseMatrixFactorization(BaseFactorization):
     item_factors_ : ndarray of shape (n_items, rank_)
     item_bias_ : ndarray of shape (n_items,)
         The average user's utility, centred. Zeros if `fit_item_bias` is False.
+    user_slope_ : ndarray of shape (n_users,)
+        How closely each user follows `item_bias_`.
     position_bias_ : float
+    covariate_names_ : ndarray of shape (n_covariates,)
+        The `delta_` columns of `X`, without that prefix.
+    coef_ : ndarray of shape (n_covariates,)
+        The average user's coefficients, in the columns' own units.
+    user_coef_ : ndarray of shape (n_users, n_covariates)
     rank_ : int
         The number of components that the model has.
     quirk_variance_ : float
@@ -179,13 +199,15 @@ class PairwiseMatrixFactorization(BaseFactorization):
 
     def __init__(
         self,
-        n_components: int = 10,
+        n_components: int | str = "auto",
         *,
         solver: str = "variational",
         link: str = "logistic",
         alpha: float | str = "auto",
         fit_item_bias: bool = True,
         fit_position_bias: bool = False,
+        item_features: Any = None,
+        user_features: Any = None,
         learning_rate: float | str = "auto",
         balance: float | str = "auto",
         incoherence: float | str = "auto",
@@ -207,6 +229,8 @@ class PairwiseMatrixFactorization(BaseFactorization):
         self.alpha = alpha
         self.fit_item_bias = fit_item_bias
         self.fit_position_bias = fit_position_bias
+        self.item_features = item_features
+        self.user_features = user_features
         self.learning_rate = learning_rate
         self.balance = balance
         self.incoherence = incoherence
@@ -227,7 +251,7 @@ class PairwiseMatrixFactorization(BaseFactorization):
         if (
             self.warm_start
             and self.__sklearn_is_fitted__()
-            and self._model.population.suits(settings)
+            and settings.can_start_from(self._model.population)
         ):
             return self._model
         return None
@@ -258,12 +282,13 @@ class PairwiseMatrixFactorization(BaseFactorization):
         """
         settings = check_settings(self.get_params(deep=False))
         with self._threads():
-            problem = self._problem(self._read(X, y, sample_weight), settings)
+            problem, described = self._problem(self._read(X, y, sample_weight), settings)
             start = self._start(problem, settings)
             self._fit_with(
                 lambda observer: problem.solve(settings, start, observer),
                 settings,
                 Schema.of(X),
+                described,
                 **self._callback_data(X, y, sample_weight),
             )
         return self

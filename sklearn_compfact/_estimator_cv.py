@@ -63,7 +63,7 @@ class _Test:
         if self.lessons is not None and settings.personal:
             model, user = fold_in(model, self.lessons, "replace"), user.copy()
             user[self.new] = model.user_codes(self.predictors)
-        margin = model.margins(user, rows.first, rows.second, positioned=True)
+        margin = model.margins(user, rows.first, rows.second, rows.delta)
         chances = probability(settings.link, margin)
         return pairwise_log_loss(rows.outcome, chances, sample_weight=rows.weight)
 
@@ -80,7 +80,7 @@ def _path_losses(
     with ThreadLimit(n_threads):
         table = replace(table, users=Vocabulary(np.arange(len(table.users))))
         train, held = (table.take(rows) for rows in split)
-        problem = Problem(train.compacted(), settings.dtype, settings.position_bias)
+        problem = Problem(train.compacted(), settings)
         if not len(problem.table) or not len(held):
             raise ValueError("X has too few rows to cross-validate: a fold came out empty.")
         test = _Test(held, problem.table, introduce, settings.seed)
@@ -148,6 +148,8 @@ class PairwiseMatrixFactorizationCV(BaseFactorization):
         alpha: float | str = "auto",
         fit_item_bias: bool = True,
         fit_position_bias: bool = False,
+        item_features: Any = None,
+        user_features: Any = None,
         learning_rate: float | str = "auto",
         balance: float | str = "auto",
         incoherence: float | str = "auto",
@@ -167,6 +169,7 @@ class PairwiseMatrixFactorizationCV(BaseFactorization):
         self.fit_item_bias, self.fit_position_bias = fit_item_bias, fit_position_bias
         self.learning_rate, self.balance, self.incoherence = learning_rate, balance, incoherence
         self.project, self.init, self.handle_unknown = project, init, handle_unknown
+        self.item_features, self.user_features = item_features, user_features
         self.sampled_losers = sampled_losers
         self.max_iter, self.tol, self.dtype = max_iter, tol, dtype
         self.n_threads, self.random_state, self.verbose = n_threads, random_state, verbose
@@ -185,7 +188,7 @@ class PairwiseMatrixFactorizationCV(BaseFactorization):
     def _splits(self, problem: Problem, table: Table, seed: int) -> list[Any]:
         n_folds, rng = check_count("cv", self.cv, 2), np.random.default_rng(seed)
         units = units_of(table)
-        if units is None and looks_derived(problem.data):
+        if units is None and looks_derived(problem.pairs):
             units = table.user
         if units is not None and units.max() + 1 < n_folds:  # Too few to hold out whole.
             return list(splits_of(item_folds(table, units, n_folds, rng), n_folds))
@@ -212,7 +215,7 @@ class PairwiseMatrixFactorizationCV(BaseFactorization):
         with self._threads():
             table = self._read(X, y, sample_weight)
             table = replace(table, group=read_groups(groups, len(table)))
-            problem = self._problem(table, settings)
+            problem, described = self._problem(table, settings)
             if own := isinstance(self.cv, Integral):
                 splits = self._splits(problem, table, settings.seed)
             else:
@@ -237,6 +240,7 @@ class PairwiseMatrixFactorizationCV(BaseFactorization):
                 lambda observer: problem.solve(final, None, observer),
                 final,
                 Schema.of(X),
+                described,
                 **self._callback_data(X, y, sample_weight),
             )
         self.n_components_ = rank

@@ -17,6 +17,7 @@ from ._data.table import Table, column_place, read_table, split_columns
 from ._engine.threads import ThreadLimit
 from ._likelihoods.links import probability
 from ._limits import MAX_QUESTIONS, MAX_ROWS, check_limit
+from ._model import newcomers
 from ._model.fold_in import fold_in
 from ._model.model import Model
 from ._model.questions import best_questions
@@ -97,6 +98,7 @@ class FittedFactorization(ClassifierMixin, BaseEstimator):
     @staticmethod
     def _attributes(model: Model, record: Record, schema: Schema) -> dict[str, Any]:
         """All that a fit sets. The attributes that `fold_in` can change are properties."""
+        covariates = model.population.covariates
         names = {"feature_names_in_": np.array(schema.names, dtype=object)} if schema.framed else {}
         return {
             **names,
@@ -107,7 +109,9 @@ class FittedFactorization(ClassifierMixin, BaseEstimator):
             "n_features_in_": len(schema.names) or 3,
             "rank_": model.population.rank,
             "position_bias_": model.population.position_bias,
-            "quirk_variance_": model.population.quirk_variance,
+            "quirk_variance_": float(model.population.quirk_variance[0]),
+            "covariate_names_": np.array(covariates.names, dtype=object),
+            "coef_": model.population.coefficients()[: len(covariates.names)] / covariates.units,
             "alpha_": record.alpha,
             "n_iter_": len(record.losses),
             "loss_curve_": list(record.losses),
@@ -128,13 +132,30 @@ class FittedFactorization(ClassifierMixin, BaseEstimator):
         """How each user departs from the average one. Shape (n_users, rank_)."""
         model = self._fitted
         # This part of every user's factors is shown in `item_bias_`.
-        typical = model.population.typical_user[:-1] * model.population.item_bias
-        return model.users.tastes.mean[:, :-1] - typical
+        typical = model.population.typical_user[1:] * model.population.item_bias
+        return model.users.people.mean[:, 1:] - typical
+
+    @property
+    def user_slope_(self) -> np.ndarray:
+        """How closely each user follows the shared score: about 1 on average, and 0 for not at all."""
+        return self._fitted.users.people.mean[:, 0].copy()
+
+    @property
+    def user_coef_(self) -> np.ndarray:
+        """Each user's coefficients, in the covariates' own units. Shape (n_users, n_covariates)."""
+        model = self._fitted
+        population, cells = model.population, model.users.cells
+        n_covariates, units = len(population.covariates), population.covariates.units
+        values = model.users.people.mean.astype(float) @ population.mean[population.n_items :].T
+        has_cells = np.diff(cells.start) > 0
+        places = cells.start[1:][has_cells, None] + np.arange(-n_covariates, 0)
+        values[has_cells] += cells.columns.quirk[places]
+        return values[:, : len(units)] / units
 
     @property
     def item_factors_(self) -> np.ndarray:
         """Shape (n_items, rank_)."""
-        return self._fitted.population.item_mean[:, :-1].copy()
+        return self._fitted.population.item_mean[:, 1:].copy()
 
     @property
     def item_bias_(self) -> np.ndarray:
@@ -148,7 +169,7 @@ class FittedFactorization(ClassifierMixin, BaseEstimator):
         now = self._snapshot()
         with self._threads():
             rows = now.rows(X)
-            margin = now.model.margins(rows.user, rows.first, rows.second, positioned=True)
+            margin = now.model.margins(rows.user, rows.first, rows.second, rows.delta)
         return now.model, rows, margin
 
     def _threads(self) -> Any:
@@ -202,7 +223,7 @@ class FittedFactorization(ClassifierMixin, BaseEstimator):
         now = self._snapshot()
         with self._threads():
             (user, first, second), shape = now.together(u=u, i=i, j=j)
-            margin = now.model.margins(user, first, second, positioned=False)
+            margin = now.model.preferences(user, first, second)
         return _shaped(probability(now.model.population.link, margin), shape)
 
     def predict_utility(self, users: Any, items: Any, return_std: bool = False) -> Any:
@@ -260,7 +281,7 @@ class FittedFactorization(ClassifierMixin, BaseEstimator):
         """
         now = self._snapshot()
         model, n = now.model, check_count("n", n, 1)
-        if check_flag("exclude_seen", exclude_seen) and not len(model.cohorts[0].users.cell_item):
+        if check_flag("exclude_seen", exclude_seen) and not model.cohorts[0].users.cells.start[-1]:
             raise ValueError(
                 "This model was fitted with keep_seen=False. Pass exclude_seen=False, and give "
                 "the items to leave out in exclude."
@@ -330,6 +351,48 @@ class FittedFactorization(ClassifierMixin, BaseEstimator):
             if len(table := table.evidence()):
                 self._model = fold_in(now.model, table, history)
         return self
+
+    def _add(self, side: int, features: Any) -> Self:
+        kind, extend = (("item", newcomers.with_items), ("user", newcomers.with_users))[side]
+        with self._writing(), self._threads():
+            model = self._fitted
+            if (encoder := model.catalogue.encoders[side]) is None:
+                raise ValueError(f"add_{kind}s needs a model that was fitted with {kind}_features.")
+            ids, matrix = encoder.transform(features, "features")
+            known = (model.items, model.first_users)[side]
+            known.require_kind(Column(ids.ids, None, Place("the ids of features")))
+            self._model = extend(model, ids, matrix)
+        return self
+
+    def add_items(self, features: Any) -> Self:
+        """Take in new items from their features alone. Items that the model has stay as they are.
+
+        Parameters
+        ----------
+        features : table, or (ids, matrix)
+            In the form of `item_features`.
+
+        Returns
+        -------
+        self
+        """
+        return self._add(0, features)
+
+    def add_users(self, features: Any) -> Self:
+        """Take in new users from their features alone, which `fold_in` then starts from.
+
+        Users that the model has stay as they are.
+
+        Parameters
+        ----------
+        features : table, or (ids, matrix)
+            In the form of `user_features`.
+
+        Returns
+        -------
+        self
+        """
+        return self._add(1, features)
 
     def suggest_pairs(self, user: Any, n: int = 1, *, candidates: Any = None) -> Columns:
         """The comparisons whose answers would teach the model most about one user.

@@ -13,6 +13,8 @@ from ._limits import MAX_RANK
 from ._solvers.contract import Settings
 
 LINKS = {"logistic": LOGISTIC, "probit": PROBIT}
+# What n_components="auto" means to the solvers that cannot choose a rank.
+_POINT_RANK = 10
 _MAX_ITER = {"variational": 500, "pgd": 5000, "lbfgs": 5000}
 
 
@@ -82,6 +84,15 @@ def _dtype(value: Any) -> np.dtype:
     raise _refuse("dtype", value, "float32 or float64")
 
 
+def _rank(value: Any, init: Any, solver: str) -> int:
+    if not isinstance(value, str):
+        return check_count("n_components", value, 0, MAX_RANK)
+    check_choice("n_components, unless it is an integer,", value, ("auto",))
+    if isinstance(init, tuple | list) and len(init) == 2 and np.ndim(init[1]) == 2:
+        return check_count("the rank of init", np.shape(init[1])[1], 0, MAX_RANK)
+    return MAX_RANK if solver == "variational" else _POINT_RANK
+
+
 def _refuse_ignored(settings: Settings) -> None:
     changed = {
         "alpha": settings.alpha is not None and settings.solver == "variational",
@@ -100,10 +111,10 @@ def _refuse_ignored(settings: Settings) -> None:
         raise ValueError("incoherence has no effect with project=False.")
 
 
-def check_settings(params: Mapping[str, Any], X: Any = None) -> Settings:
+def check_settings(params: Mapping[str, Any]) -> Settings:
     """Check all parameters, and gather those that the solvers read."""
     solver = check_choice("solver", params["solver"], _MAX_ITER)
-    rank = check_count("n_components", params["n_components"], 0, MAX_RANK)
+    rank = _rank(params["n_components"], params["init"], solver)
     init, max_iter, tol = params["init"], params["max_iter"], params["tol"]
     if not (isinstance(init, tuple | list) and len(init) == 2):
         check_choice("init, unless it is (U0, V0),", init, ("spectral", "random"))

@@ -21,7 +21,8 @@ from ._limits import MAX_RANK
 from ._model.model import Model
 from ._model.users import Users
 from ._parameters import check_choice, check_count, check_flag, check_size
-from ._solvers.contract import Population, Record, Tastes
+from ._solvers.contract import Record
+from ._solvers.posterior import Population, Tastes
 from .model_selection import UserItemKFold, UserStratifiedKFold
 
 FORMAT, VERSION = "sklearn_compfact", 1

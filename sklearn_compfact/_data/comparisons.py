@@ -9,7 +9,7 @@ import numpy as np
 from .._engine.compiler import Kernel
 from .._engine.threads import PARALLEL_ROWS, run
 from . import grouping
-from .grouping import Layout
+from .grouping import ChoiceRows, Layout
 from .table import Table
 
 # A user's fixed cost, in rows.
@@ -34,6 +34,8 @@ def _blocks(row_start: np.ndarray, n_items: int) -> np.ndarray:
     if row_start[-1] >= PARALLEL_ROWS:
         wanted = int(cost[-1]) // max(32 * n_items, 25_000)
         n_blocks = 1 << min(max(wanted.bit_length() - 1, 2), 8)
+    if n_blocks == 1:
+        return np.array([[0, len(row_start) - 1]])
     cuts = np.unique(np.searchsorted(cost, np.linspace(0, cost[-1], n_blocks + 1)))
     ranges = np.column_stack([cuts[:-1], cuts[1:]])
     return ranges[np.argsort(-np.diff(cost[cuts]), kind="stable")]
@@ -45,6 +47,16 @@ class Comparisons:
 
     layout: Layout
     n_items: int
+    choices: ChoiceRows | None = None
+
+    @property
+    def n_covariates(self) -> int:
+        return self.layout.delta.shape[1]
+
+    @property
+    def n_members(self) -> int:
+        """The number of items and covariates."""
+        return self.n_items + self.n_covariates
 
     @property
     def n_users(self) -> int:
@@ -80,21 +92,29 @@ class Comparisons:
         offsets = np.repeat(self.layout.cell_start[:-1], np.diff(self.layout.row_start))
         return self.layout.pairs.reshape(-1, 2) + offsets[:, None]
 
-    def results(self, sampled_losers: bool) -> np.ndarray:
-        """Each cell's wins and losses, at most 255. Being a sampled loser is no loss."""
-        results = np.zeros((self.n_cells, 2), dtype=np.uint8)
-        self.run(grouping.count_results, results.reshape(-1))
-        if sampled_losers:
-            results[:, 1] = 0
-        return results
-
     def with_mass(self, mass: np.ndarray) -> "Comparisons":
         """The same pairs with other weights, given with shape (n_rows, 2)."""
         return replace(self, layout=self.layout._replace(mass=mass.astype(self.dtype).ravel()))
 
-    def run(self, kernel: Kernel, *args: Any) -> None:
-        """Run a kernel whose tasks are the blocks of users."""
-        run(kernel, self.n_blocks, self.n_rows, self.layout, *args)
+    def with_covariates(self, delta: np.ndarray) -> "Comparisons":
+        """The same rows with these covariates, for each of which every user gets a cell."""
+        layout, n_covariates = self.layout, delta.shape[1]
+        if not n_covariates:
+            return self
+        codes = np.tile(self.n_items + np.arange(n_covariates), self.n_users)
+        layout = layout._replace(
+            cell_item=np.insert(
+                layout.cell_item, layout.cell_start[1:].repeat(n_covariates), codes
+            ),
+            cell_start=layout.cell_start + n_covariates * np.arange(self.n_users + 1),
+            widest=layout.widest + n_covariates,
+            delta=np.ascontiguousarray(delta, self.dtype),
+        )
+        return replace(self, layout=layout)
+
+    def run(self, kernel: Kernel, *args: Any, cost: int = 1) -> None:
+        """Run a kernel whose tasks are the blocks of users, at `cost` times the usual for a row."""
+        run(kernel, self.n_blocks, cost * self.n_rows, self.layout, *args)
 
 
 def _sorted_by_user(table: Table, dtype: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -122,18 +142,23 @@ def _packed(values: np.ndarray, old_start: np.ndarray, new_start: np.ndarray) ->
     return kept if 2 * len(kept) > len(values) else kept.copy()
 
 
-def group_by_user(table: Table, dtype: Any, ordered: bool = False) -> Comparisons:
-    """Arrange rows that all carry evidence. `ordered` keeps (a, b) apart from (b, a)."""
-    n_items = len(table.items)
-    row_start, pairs, mass = _sorted_by_user(table, dtype)
+def arranged(
+    row_start: np.ndarray,
+    pairs: np.ndarray,
+    mass: np.ndarray,
+    n_items: int,
+    rules: tuple[bool, bool, bool],
+) -> Comparisons:
+    """Find the cells of flat rows that are sorted by user. See `grouping.arrange` for `rules`."""
     n_rows = np.diff(row_start)
     room = starts_of(np.minimum(2 * n_rows, n_items))
-    cell_item = np.empty(room[-1], dtype=np.uint32)
+    cell_item, no_delta = np.empty(room[-1], dtype=np.uint32), np.empty((0, 0), mass.dtype)
     blocks = _blocks(row_start, n_items)
-    loose = Layout(row_start, room, pairs, mass, cell_item, blocks, int(n_rows.max()))
+    loose = Layout(
+        row_start, room, pairs, mass, cell_item, blocks, int(n_rows.max()), no_delta, row_start[1:]
+    )
     sizes = np.empty((2, len(n_rows)), dtype=np.int64)
-    has_mass = table.outcome is not None or table.weight is not None
-    Comparisons(loose, n_items).run(grouping.arrange, n_items, has_mass, ordered, sizes)
+    Comparisons(loose, n_items).run(grouping.arrange, n_items, rules, sizes)
     merged_start, cell_start = starts_of(sizes[0]), starts_of(sizes[1])
     layout = Layout(
         merged_start,
@@ -143,8 +168,16 @@ def group_by_user(table: Table, dtype: Any, ordered: bool = False) -> Comparison
         _packed(cell_item, room, cell_start),
         _blocks(merged_start, n_items),
         int(sizes[1].max()),
+        np.empty((merged_start[-1], 0), mass.dtype),
+        merged_start[1:],
     )
     return Comparisons(layout, n_items)
+
+
+def group_by_user(table: Table, dtype: Any, ordered: bool = False) -> Comparisons:
+    """Arrange rows as plain pairs. `ordered` keeps (a, b) apart from (b, a)."""
+    has_mass = table.outcome is not None or table.weight is not None
+    return arranged(*_sorted_by_user(table, dtype), len(table.items), (has_mass, ordered, True))
 
 
 def item_groups(n_items: int, first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -14,7 +14,10 @@ from .._engine.threads import claimed
 
 
 class Layout(NamedTuple):
-    """Distinct comparisons, sorted by user, then by first item, then by second item."""
+    """Comparisons by user: distinct pairs in order of their items, then the rows of choices.
+
+    Each user's last cells are the covariates, which have the codes after the items'.
+    """
 
     row_start: np.ndarray  # (n_users + 1,): where each user's rows begin
     cell_start: np.ndarray  # (n_users + 1,): where each user's cells begin
@@ -23,6 +26,16 @@ class Layout(NamedTuple):
     cell_item: np.ndarray  # (n_cells,): ascending within a user
     blocks: np.ndarray  # (n_blocks, 2): ranges of users, each one task, the costliest first
     widest: int  # the most cells that a user has
+    delta: np.ndarray  # (n_rows, n_covariates): the first item's values less the second's
+    pair_stop: np.ndarray  # (n_users,): where each user's pairs end, and choices begin
+
+
+class ChoiceRows(NamedTuple):
+    """How rows make up choices. In such a row the first item won, with the choice's weight."""
+
+    size: np.ndarray  # (n_rows,): the number of rows in the choice that begins here
+    share: np.ndarray  # (n_rows,): how much the loser counts: 1, or a half if it tied
+    widest: int  # the most rows that a choice has
 
 
 @kernel
@@ -138,13 +151,16 @@ def _merge_repeats(pairs: np.ndarray, mass: np.ndarray) -> int:
 
 @step
 def _arrange_user(
-    user: int, layout: Layout, has_mass: bool, ordered: bool, scratch: tuple[Any, ...]
+    user: int, layout: Layout, rules: tuple[bool, bool, bool], scratch: tuple[Any, ...]
 ) -> tuple[int, int]:
+    has_mass, ordered, merge = rules
     marks, cell_of, starts, spare_pairs, spare_mass = scratch
     start, stop = 2 * layout.row_start[user], 2 * layout.row_start[user + 1]
     pairs, mass = layout.pairs[start:stop], layout.mass[start:stop]
     spare = spare_pairs[: stop - start], spare_mass[: stop - start]
     n_cells = _number_cells(pairs, marks, cell_of, layout.cell_item[layout.cell_start[user] :])
+    if not merge:
+        return len(pairs) // 2, n_cells
     _orient(pairs, mass, has_mass, ordered)
     _sort_rows(np.int64(1), starts[:n_cells], (pairs, mass), spare)
     _sort_rows(np.int64(0), starts[:n_cells], spare, (pairs, mass))
@@ -156,13 +172,13 @@ def arrange(
     queue: np.ndarray,
     layout: Layout,
     n_items: int,
-    has_mass: bool,
-    ordered: bool,
+    rules: tuple[bool, bool, bool],
     sizes: np.ndarray,
 ) -> None:
     """Give each user's rows their canonical form in place, and report the rows and cells left.
 
-    On entry `pairs` holds items, and `widest` is the most rows that a user has.
+    On entry `pairs` holds items, and `widest` is the most rows that a user has. `rules` says whether
+    `mass` is filled, whether sides matter, and whether to sort and merge the rows.
     """
     scratch = (
         np.zeros((3, (n_items >> 6) + 1), np.uint64),
@@ -173,22 +189,7 @@ def arrange(
     )
     for block in claimed(queue):
         for user in range(layout.blocks[block, 0], layout.blocks[block, 1]):
-            sizes[0, user], sizes[1, user] = _arrange_user(user, layout, has_mass, ordered, scratch)
-
-
-@kernel
-def count_results(queue: np.ndarray, layout: Layout, results: np.ndarray) -> None:
-    """Count each cell's wins and losses, rounded up and capped to a byte, in a flat array."""
-    pairs, mass = layout.pairs, layout.mass
-    for block in claimed(queue):
-        for user in range(layout.blocks[block, 0], layout.blocks[block, 1]):
-            start = 2 * layout.cell_start[user]
-            for t in range(2 * layout.row_start[user], 2 * layout.row_start[user + 1]):
-                count = np.int64(np.ceil(min(mass[np.uint64(t)], np.float32(255))))
-                won = np.uint64(start + 2 * np.int64(pairs[np.uint64(t)]))
-                lost = np.uint64(start + 2 * np.int64(pairs[np.uint64(t ^ 1)]) + 1)
-                results[won] = min(np.int64(results[won]) + count, 255)
-                results[lost] = min(np.int64(results[lost]) + count, 255)
+            sizes[0, user], sizes[1, user] = _arrange_user(user, layout, rules, scratch)
 
 
 @kernel

@@ -91,6 +91,16 @@ def _weighs_people(sums: _Sums) -> bool:
     return sums.n_people * sums.people_squares > (1 + _ROUNDING) * sums.people**2
 
 
+def weight_rule(summary: np.ndarray) -> tuple[bool, float]:
+    """Whether the weights weigh people, and if not, what a row of weight 1 counts for."""
+    sums = _Sums(*summary.tolist())
+    if _weighs_people(sums):
+        return True, 1.0
+    return False, max(
+        sums.rows / sums.row_squares, 1
+    ) if sums.finer_than_halves and sums.row_squares else 1.0
+
+
 def split_weights(
     table: Table, summary: np.ndarray | None = None
 ) -> tuple[Table, np.ndarray | None]:
@@ -110,12 +120,11 @@ def split_weights(
     sums = _Sums(*(summarise_weights(table) if summary is None else summary).tolist())
     if sums.rows and sums.row_squares < 1e-290:  # The squares are about to underflow.
         raise ValueError("Each sample_weight is below 1e-145, too small to compute with.")
-    if _weighs_people(sums):
+    weighs_people, unit = weight_rule(np.array(sums))
+    if weighs_people:
         people = np.zeros(len(table.users))
         np.maximum.at(people, table.user, weight)
         if sums.fractional:
             people *= sums.people / sums.people_squares
         return replace(table, weight=None if weight.all() else np.sign(weight)), people
-    if sums.finer_than_halves and sums.rows > sums.row_squares:
-        table = replace(table, weight=weight * (sums.rows / sums.row_squares))
-    return table, None
+    return table if unit == 1 else replace(table, weight=weight * unit), None

@@ -12,15 +12,20 @@ import scipy.linalg
 from .compiler import kernel, step
 from .elementary import logarithm
 from .rows import (
+    LANES,
     Lanes,
+    add_number,
     add_to,
     aligned_zeros,
+    all_but,
     lanes_of,
     load,
     number,
     padded,
+    set_number,
     store,
-    width_of,
+    vector,
+    zero_vector,
     zeros,
 )
 from .threads import claimed, rows_of, run, tasks_for
@@ -36,69 +41,82 @@ def combine(weights: np.ndarray, rows: np.ndarray, n_rows: int, lanes: Lanes) ->
 
 
 @kernel
-def scratch_rows(n_rows: int, like: np.ndarray) -> np.ndarray:
-    """Rows of zeros, shaped like those of `like`, that start on a cache line."""
-    size = n_rows * like.shape[1]
-    raw = np.zeros(size + 16, like.dtype)
+def scratch(size: int, like: np.ndarray) -> np.ndarray:
+    """Zeros of the type of `like` that start on a cache line."""
+    raw = np.zeros(size + LANES, like.dtype)
     start = (-np.int64(raw.ctypes.data) & 63) // raw.itemsize
-    return raw[start : start + size].reshape(n_rows, like.shape[1])
+    return raw[start : start + size]
 
 
 @step
 def multiply(
     left: np.ndarray,
-    transposed: bool,
+    strides: tuple[int, int],
     right: np.ndarray,
-    shape: tuple[int, int],
+    shape: tuple[int, int, int],
     out: np.ndarray,
-    add: bool,
-    lanes: Lanes,
 ) -> None:
-    """Put or add ``left @ right`` in `out`, for the corner of `left` or ``left.T`` with this shape.
+    """``out = left @ right``, where `shape` counts rows, terms, and vectors in a row of `out`.
 
-    Rows are summed four at a time in registers, so the arrays need room up to a multiple of 4.
+    `strides` step down and across `left`, so swapping them transposes it. Rows are summed four at
+    a time in registers, so `left` and `out` need room up to a multiple of 4.
     """
-    (n_rows, n_terms), width = shape, width_of(lanes)
-    down, across = (1, width) if transposed else (width, 1)
-    for row in range(0, n_rows, 4):
-        first = second = third = fourth = zeros(out, lanes)
-        if add:
-            first, second = load(out, row, lanes), load(out, row + 1, lanes)
-            third, fourth = load(out, row + 2, lanes), load(out, row + 3, lanes)
-        for term in range(n_terms):
-            factor, at = load(right, term, lanes), row * down + term * across
-            first += factor * number(left, at)
-            second += factor * number(left, at + down)
-            third += factor * number(left, at + 2 * down)
-            fourth += factor * number(left, at + 3 * down)
-        store(out, row, first)
-        store(out, row + 1, second)
-        store(out, row + 2, third)
-        store(out, row + 3, fourth)
+    (n_rows, n_terms, n_vectors), (down, across) = shape, strides
+    for part in range(n_vectors):
+        for row in range(0, n_rows, 4):
+            first = second = third = fourth = zero_vector(out)
+            for term in range(n_terms):
+                factor, at = vector(right, term * n_vectors + part), row * down + term * across
+                first += factor * number(left, at)
+                second += factor * number(left, at + down)
+                third += factor * number(left, at + 2 * down)
+                fourth += factor * number(left, at + 3 * down)
+            store(out, row * n_vectors + part, first)
+            store(out, (row + 1) * n_vectors + part, second)
+            store(out, (row + 2) * n_vectors + part, third)
+            store(out, (row + 3) * n_vectors + part, fourth)
 
 
 @step
-def invert(matrix: np.ndarray, ridge: np.ndarray, inverse: np.ndarray, n: int, lanes: Lanes) -> Any:
-    """Invert ``matrix + diag(ridge)`` by Gauss-Jordan elimination; return its log-determinant."""
-    real = matrix.dtype.type
+def invert_one_plus(matrix: np.ndarray, n: int, n_vectors: int) -> Any:
+    """Replace a positive semi-definite ``M`` by ``inv(I + M)``, and return ``log det(I + M)``."""
+    real, width = matrix.dtype.type, LANES * n_vectors
     for k in range(n):
-        store(inverse, k, zeros(matrix, lanes))
-        inverse[k, k] = 1
         # Under huge weights, rounding alone could make the matrix indefinite.
-        matrix[k, k] += ridge[k] + matrix[k, k] * real(64 * np.finfo(matrix.dtype).eps)
+        slack = real(8 * np.finfo(matrix.dtype).eps) * number(matrix, k * width + k)
+        add_number(matrix, k * width + k, real(1) + slack)
     log_determinant = real(0)
-    for k in range(n):
-        pivot = matrix[k, k] if matrix[k, k] > ridge[k] else ridge[k]
+    for k in range(n):  # Gauss-Jordan elimination in place.
+        pivot = max(number(matrix, k * width + k), real(1))
         log_determinant += logarithm(pivot)
-        left = load(matrix, k, lanes) * (real(1) / pivot)
-        right = load(inverse, k, lanes) * (real(1) / pivot)
-        for other in range(n):
-            factor = -matrix[other, k]
-            add_to(matrix, other, left * factor)
-            add_to(inverse, other, right * factor)
-        store(matrix, k, left)
-        store(inverse, k, right)
+        set_number(matrix, k * width + k, 1)
+        for offset in range(n_vectors):
+            part = k // LANES + 1 + offset  # The pivot's column is overwritten last.
+            part -= n_vectors * (part >= n_vectors)
+            row = vector(matrix, k * n_vectors + part) * (real(1) / pivot)
+            for other in range(n):
+                kept = all_but(vector(matrix, other * n_vectors + part), k - LANES * part)
+                store(
+                    matrix, other * n_vectors + part, kept - row * number(matrix, other * width + k)
+                )
+            store(matrix, k * n_vectors + part, row)
     return log_determinant
+
+
+@step
+def cholesky(matrix: np.ndarray, n: int, n_vectors: int) -> None:
+    """Leave ``R`` in the upper triangle, where ``R'R`` was `matrix`. Null directions give zeros."""
+    real, width = matrix.dtype.type, LANES * n_vectors
+    for k in range(n):
+        pivot = number(matrix, k * width + k)
+        # What is left of a dependent direction is rounding error, which division would blow up.
+        scale = real(1) / np.sqrt(pivot) if pivot > real(1e-5) else real(0)
+        for part in range(k // LANES, n_vectors):
+            store(matrix, k * n_vectors + part, vector(matrix, k * n_vectors + part) * scale)
+        for other in range(k + 1, n):
+            for part in range(other // LANES, n_vectors):
+                row = vector(matrix, k * n_vectors + part)
+                add_to(matrix, other * n_vectors + part, row * -number(matrix, k * width + other))
 
 
 @kernel

@@ -101,16 +101,48 @@ def _vectors(context: Any, builder: Any, value: Any, kind: Any, row: Row) -> lis
     return [_pick(builder, single, [0] * LANES)] * (row.width // LANES)
 
 
-@intrinsic
-def load(typing: Any, matrix: Any, index: Any, lanes: Any) -> Any:
-    """``matrix[index]``."""
-    row = Row(matrix.dtype, lanes.dtype.size)
-
+def _loader(row: Row) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         places = _places(context, builder, signature, args, row)
         return cgutils.pack_array(builder, [builder.load(place, align=4) for place in places])
 
-    return row(matrix, index, lanes), emit
+    return emit
+
+
+@intrinsic
+def load(typing: Any, matrix: Any, index: Any, lanes: Any) -> Any:
+    """``matrix[index]``."""
+    row = Row(matrix.dtype, lanes.dtype.size)
+    return row(matrix, index, lanes), _loader(row)
+
+
+@intrinsic
+def vector(typing: Any, matrix: Any, index: Any) -> Any:
+    """``matrix.reshape(-1, LANES)[index]``, for rows whose width is known only at run time."""
+    row = Row(matrix.dtype, LANES)
+    return row(matrix, index), _loader(row)
+
+
+@intrinsic
+def zero_vector(typing: Any, matrix: Any) -> Any:
+    """``np.zeros(LANES, matrix.dtype)``."""
+    row = Row(matrix.dtype, LANES)
+    return row(matrix), lambda context, *_: context.get_value_type(row)(None)
+
+
+@intrinsic
+def all_but(typing: Any, row: Any, lane: Any) -> Any:
+    """A vector with a zero in place of one lane. A lane out of range changes nothing."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        value = builder.extract_value(args[0], 0)
+        index = context.cast(builder, args[1], lane, types.int32)
+        single = builder.insert_element(ir.VectorType(_INT32, LANES)(None), index, _INT32(0))
+        lanes = ir.Constant(single.type, list(range(LANES)))
+        chosen = builder.icmp_signed("==", _pick(builder, single, [0] * LANES), lanes)
+        return cgutils.pack_array(builder, [builder.select(chosen, value.type(None), value)])
+
+    return row(row, lane), emit
 
 
 @intrinsic
@@ -176,6 +208,29 @@ def number(typing: Any, matrix: Any, index: Any) -> Any:
 
 
 @intrinsic
+def set_number(typing: Any, matrix: Any, index: Any, value: Any) -> Any:
+    """``matrix.ravel()[index] = value``."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        cast = context.cast(builder, args[2], value, matrix.dtype)
+        builder.store(cast, _address(context, builder, signature, args, 1))
+
+    return types.void(matrix, index, value), emit
+
+
+@intrinsic
+def add_number(typing: Any, matrix: Any, index: Any, value: Any) -> Any:
+    """``matrix.ravel()[index] += value``."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        place = _address(context, builder, signature, args, 1)
+        cast = context.cast(builder, args[2], value, matrix.dtype)
+        builder.store(builder.fadd(builder.load(place), cast, flags=_FAST), place)
+
+    return types.void(matrix, index, value), emit
+
+
+@intrinsic
 def total(typing: Any, row: Any) -> Any:
     """``row.sum()``."""
 
@@ -230,4 +285,4 @@ def _define(instruction: str, *operators: Any) -> None:
 _define("fadd", operator.add, operator.iadd)
 _define("fsub", operator.sub, operator.isub)
 _define("fmul", operator.mul, operator.imul)
-_define("fdiv", operator.truediv)
+_define("fdiv", operator.truediv, operator.itruediv)

@@ -9,7 +9,7 @@ would be optimised again, and could round differently.
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache, partial
 from typing import Any
@@ -32,6 +32,8 @@ ROWS_PER_TASK = 8192
 _limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
 # Numba's workqueue layer aborts the process when two Python threads enter it at once.
 _pool = threading.Lock()
+_blas_lock = threading.Lock()
+_blas_limits: list[Any] = []
 _cores = cache(joblib.cpu_count)
 _addresses: dict[tuple[Kernel, bytes], int] = {}
 
@@ -44,6 +46,27 @@ def _openmp() -> list[Any]:
 def default_threads() -> int:
     """The usable cores, within what ``threadpool_limits`` or ``OMP_NUM_THREADS`` allows OpenMP."""
     return min([_cores(), *(library.num_threads for library in _openmp())])
+
+
+@cache
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Keep BLAS on one thread, until the last of any overlapping uses ends.
+
+    It would round differently on more, and its idle threads spin on the cores that kernels need.
+    """
+    with _blas_lock:
+        _blas_limits.append(None if _blas_limits else _blas().limit(limits=1))
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            if first := _blas_limits.pop():
+                first.restore_original_limits()
 
 
 def _close_inherited_pool() -> None:

@@ -1,36 +1,30 @@
 """From an encoded table to a model."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._data.comparisons import Comparisons, group_by_user
 from .._data.ids import Column
-from .._data.seen import cell_results
+from .._data.observations import Covariates, observations, softness
+from .._data.seen import shown_cells
 from .._data.table import Table, column_place
 from .._data.vocabulary import Vocabulary
-from .._solvers import variational
-from .._solvers.contract import (
-    Factors,
-    Population,
-    Record,
-    Settings,
-    Solver,
-    Tastes,
-    point_estimate,
-)
+from .._data.weights import split_weights, summarise_weights, weight_rule
+from .._limits import MAX_COVARIATES, check_limit
+from .._solvers.contract import Factors, Record, Report, Settings
 from .._solvers.point import lbfgs, pgd
+from .._solvers.point.objective import point_estimate
+from .._solvers.posterior import Population, Tastes
+from .._solvers.variational import loop
+from .._solvers.variational.regression import Features
+from .._solvers.variational.shard import Shard
 from .model import Model
 from .users import Users
-
-SOLVERS: dict[str, Solver] = {
-    "variational": variational.solve,
-    "pgd": pgd.solve,
-    "lbfgs": lbfgs.solve,
-}
 
 # Called after each iteration with the objective and a way to get the model; True stops the fit.
 Observer = Callable[[float, Callable[[], Model]], bool]
@@ -57,43 +51,61 @@ def require_both_sides(won: np.ndarray) -> None:
         )
 
 
-def carried_population(model: Model, items: Vocabulary, settings: Settings) -> Population:
-    """An earlier fit's items under new codes, cut to the rank asked for."""
+def carried_population(
+    model: Model, items: Vocabulary, covariates: Covariates, settings: Settings
+) -> Population:
+    """An earlier fit's population under new codes and units, cut to the rank asked for."""
     model.items.require_kind(Column(items.ids, None, column_place(1)))
-    old, codes = model.population, model.items.find(items.ids)
-    columns = np.append(np.arange(min(old.rank, settings.rank)), old.rank)
-    table = model.catalogue.table[codes].take(columns, axis=2).astype(settings.dtype)
+    codes = model.items.find(items.ids)
+    old = model.population.of_rank(settings.rank).of_items(codes).of_covariates(covariates)
     # New users who saw only new items would otherwise start at a saddle.
-    noise = np.random.default_rng(settings.seed).normal(
-        0, 0.01, ((codes < 0).sum(), len(columns) - 1)
-    )
-    table[codes < 0, 0, :-1] = noise
+    rng = np.random.default_rng(settings.seed)
+    old.item_mean[codes < 0, 1:] = rng.normal(0, 0.01, ((codes < 0).sum(), old.rank))
     return replace(
-        old,
-        item_mean=table[:, 0],
-        item_variance=table[:, 1],
-        item_prior=old.item_prior[columns].astype(settings.dtype),
-        typical_user=old.typical_user[columns].astype(settings.dtype),
-        position_bias=old.position_bias * settings.position_bias,
+        old, mean=old.mean.astype(settings.dtype), variance=old.variance.astype(settings.dtype)
     )
 
 
-def named_users(
-    ids: Vocabulary, tastes: Tastes, data: Comparisons, results: np.ndarray, settings: Settings
-) -> Users:
-    """The solver's users under their ids. Under one global ranking, all get the same taste."""
-    if not settings.personal:
-        ones = np.ones((len(ids), 1), data.dtype)
-        tastes = Tastes(ones, np.zeros_like(ones), np.zeros((3, 0), data.dtype))
-    cells = data.layout.cell_start, data.layout.cell_item, results
-    return Users(ids, tastes, data.user_weight, *cells)
+class Summary(NamedTuple):
+    """What the reading of any row depends on. Those of the shards of a table can be added."""
+
+    weights: np.ndarray
+    covariates: np.ndarray
+
+    @classmethod
+    def of(cls, table: Table) -> "Summary":
+        return cls(summarise_weights(table), Covariates.sums(table))
+
+
+def _pooled(table: Table) -> Table:
+    """One global ranking has no use for users, and without them far more rows merge."""
+    everyone = Vocabulary(np.zeros(1, dtype=np.int64))
+    return replace(table, users=everyone, user=np.zeros_like(table.user))
 
 
 class Problem:
-    """Rows that carry evidence, arranged once for any number of fits."""
+    """Rows that carry evidence, arranged once for any number of fits.
 
-    def __init__(self, table: Table, dtype: Any, position_bias: bool) -> None:
-        self.table, self._dtype, self._ordered = table.evidence(), dtype, position_bias
+    `features` are the items' and the users'. If `table` is a shard, `summary` is the whole's.
+    """
+
+    def __init__(
+        self,
+        table: Table,
+        settings: Settings,
+        features: tuple[Features | None, Features | None] = (None, None),
+        summary: Summary | None = None,
+    ) -> None:
+        self.table, self.features, self._dtype = table.evidence(), features, settings.dtype
+        self._bayesian, self._ordered = settings.solver == "variational", settings.position_bias
+        check_limit(len(table.covariates), MAX_COVARIATES, "covariates")
+        if not self._bayesian and (table.covariates or any(features)):
+            what = "covariates (delta_ columns)" if table.covariates else "features"
+            raise ValueError(
+                f'solver={settings.solver!r} takes no {what}. Use solver="variational".'
+            )
+        self.summary = summary or Summary.of(self.table)
+        self.covariates = Covariates.of(table.covariates, self.summary.covariates, self._ordered)
 
     def check(self) -> "Problem":
         require_evidence(len(self.table))
@@ -102,23 +114,44 @@ class Problem:
         return self
 
     @cached_property
-    def data(self) -> Comparisons:
+    def _weighed(self) -> tuple[Table, np.ndarray | None]:
+        """The rows as the solver reads them, and how many people each user stands for."""
+        if self._bayesian:
+            return split_weights(self.table, self.summary.weights)
+        return replace(self.table, answer=None), None
+
+    @cached_property
+    def pairs(self) -> Comparisons:
+        """The rows as plain pairs, which is how the point solvers read them."""
         return group_by_user(self.table, self._dtype, self._ordered)
 
     @cached_property
-    def results(self) -> np.ndarray:
-        return cell_results(self.table, self.data)
+    def data(self) -> Comparisons:
+        if self._bayesian:
+            return observations(self._weighed[0], self.covariates, self._dtype)
+        return self.pairs.with_covariates(
+            self.covariates.scaled(None, 1, self.pairs.n_rows, self._dtype)
+        )
 
     @cached_property
-    def _pooled(self) -> Comparisons:
-        """One global ranking has no use for users, and without them far more rows merge."""
-        everyone = Vocabulary(np.zeros(1, dtype=np.int64))
-        table = replace(self.table, users=everyone, user=np.zeros_like(self.table.user))
-        return group_by_user(table, self._dtype, self._ordered)
+    def _shown(self) -> np.ndarray:
+        return shown_cells(self.table, self.data)
 
-    def solved_data(self, settings: Settings) -> Comparisons:
-        """The comparisons as the solver sees them."""
-        return self.data if settings.personal else self._pooled
+    def shard(self, settings: Settings) -> Shard:
+        """The users as the default solver sees them."""
+        table, people = self._weighed
+        if settings.personal:
+            return Shard(self.data, people, softness(table))
+        if table.answer is not None or table.delta is not None:
+            return Shard(self.data, people)
+        table = table if people is None else replace(table, weight=people[table.user])
+        return Shard(observations(_pooled(table), self.covariates, self._dtype))
+
+    def users(self, tastes: Tastes, settings: Settings) -> Users:
+        """The solver's users under their ids. Under one global ranking, all get the same taste."""
+        if not settings.personal:
+            tastes = Tastes.exactly(np.ones((len(self.table.users), 1), self._dtype))
+        return Users.of(self.table.users, tastes, self.data, self._shown, settings.personal)
 
     def given_start(self, factors: tuple[Any, Any], settings: Settings) -> Factors:
         """Check the factors of ``init=(U0, V0)``."""
@@ -131,46 +164,50 @@ class Problem:
                 )
             if not (np.abs(part) < 1e6).all():
                 raise ValueError(f"init: {name} must be finite, and below 1e6 in size.")
-        items = np.column_stack([items, np.zeros(len(items), self._dtype)])
+        items = np.column_stack([np.zeros(len(items), self._dtype), items])
         return point_estimate(users if settings.personal else users[:1], items, settings)
 
     def warm_start(self, model: Model, settings: Settings) -> Factors:
         """Begin where `model` ended. New users and items begin as typical ones."""
-        old, table = model.users, self.table
-        table.take(np.arange(1)).recoded(
-            old.vocabulary, model.items
-        )  # Refuses ids of another type.
-        population = carried_population(model, table.items, settings)
+        ids = self.table.users.ids
+        model.first_users.require_kind(Column(ids, None, column_place(0)))
+        population = carried_population(model, self.table.items, self.covariates, settings)
+        mean = population.typical_user[None].astype(self._dtype)
+        if settings.personal and not self._bayesian:  # The default solver finds the users anew.
+            user = model.users.vocabulary.find(ids)
+            mean = np.where(user[:, None] < 0, mean, model.users.people.mean[user, : mean.shape[1]])
+        return Factors(population, Tastes.exactly(mean.astype(self._dtype)))
+
+    def _solve(
+        self, settings: Settings, start: Factors | None, report: Report
+    ) -> tuple[Factors, Record]:
+        if self._bayesian:
+            earlier = start.population if start else None
+            return loop.solve(
+                self.shard(settings), settings, self.covariates, earlier, report, self.features
+            )
+        data = self.pairs
         if not settings.personal:
-            return replace(
-                point_estimate(np.zeros((1, 0)), population.item_mean, settings),
-                population=population,
-            )
-        user, item = old.vocabulary.find(table.users.ids), model.items.find(table.items.ids)
-        columns = np.append(np.arange(population.rank), model.population.rank)
-        mean = old.tastes.mean[user].take(columns, axis=1).astype(self._dtype)
-        mean[user < 0] = population.typical_user
-        layout = self.data.layout
-        cells = old.tastes.cells
-        if layout.cell_item is not old.cell_item:
-            cells = old.cells_at(
-                np.repeat(user, np.diff(layout.cell_start)), item[layout.cell_item]
-            )
-        return Factors(population, Tastes(mean, np.zeros_like(mean), cells))
+            data = group_by_user(_pooled(self.table), self._dtype, self._ordered)
+        if settings.alpha is None:
+            settings = replace(settings, alpha=lbfgs.choose_alpha(self.table, data, settings))
+        return (pgd if settings.solver == "pgd" else lbfgs).solve(data, settings, start, report)
 
     def solve(
         self, settings: Settings, start: Factors | None = None, observer: Observer | None = None
     ) -> tuple[Model, Record]:
         def model_of(factors: Factors) -> Model:
-            users = named_users(self.table.users, factors.tastes, self.data, self.results, settings)
-            return Model.of(self.table.items, factors.population, users)
+            population = with_weight_rule(factors.population, self.summary)
+            return Model.of(self.table.items, population, self.users(factors.tastes, settings))
 
         def report(loss: float, factors: Callable[[], Factors]) -> bool:
-            return observer is not None and observer(loss, lambda: model_of(factors()))
+            return observer is not None and observer(loss, lambda: model_of(deepcopy(factors())))
 
-        if settings.solver != "variational" and settings.alpha is None:
-            alpha = lbfgs.choose_alpha(self.table, self.solved_data(settings), settings)
-            settings = replace(settings, alpha=alpha)
-        solver = SOLVERS[settings.solver]
-        factors, record = solver(self.solved_data(settings), settings, start, report)
+        factors, record = self._solve(settings, start, report)
         return model_of(factors), record
+
+
+def with_weight_rule(population: Population, summary: Summary) -> Population:
+    """Note how the fit read its weights, so that `fold_in` can read them alike."""
+    weighs_people, unit = weight_rule(summary.weights)
+    return replace(population, weighs_people=weighs_people, weight_unit=unit)

@@ -1,81 +1,105 @@
 """Learning some users with all else frozen, at a cost that depends on those users alone."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from .._data.comparisons import Comparisons, group_by_user, starts_of
-from .._data.hashing import sorted_distinct
 from .._data.ids import Column, Place
-from .._data.seen import cell_results
+from .._data.observations import Rows
+from .._data.seen import shown_sides
 from .._data.table import Table
-from .._solvers.contract import Tastes
-from .._solvers.frozen import frozen, solve_users
+from .._data.weights import split_weights
+from .._solvers.posterior import Population, Tastes
+from .._solvers.variational.loop import solve_users
+from .._solvers.variational.shard import Shard
 from .model import Model
-from .users import Users
-
-_SHIFT = 32
+from .users import UNSEEN, Ragged, Users
 
 
-def _keys(user: np.ndarray, item: np.ndarray) -> np.ndarray:
-    """One sortable number for each cell."""
-    return (user.astype(np.int64) << _SHIFT) + item
+def _as_at_fit(table: Table, population: Population) -> Table:
+    """Read answers and weights as the fit did."""
+    if not population.bayesian:
+        return replace(table, answer=None)
+    if table.weight is None:
+        return table
+    if population.weighs_people:  # How many people a user stands for does not change their taste.
+        rows, people = split_weights(table)
+        return (
+            replace(table, weight=None) if people is not None or np.ptp(table.weight) == 0 else rows
+        )
+    return replace(table, weight=table.weight * population.weight_unit)
 
 
-def _history(model: Model, table: Table) -> tuple[np.ndarray, ...]:
-    """The keys, states and results of the cells held for the table's users, and their weights."""
-    known = model.user_codes(Column(table.users.ids, None, Place("X")))
-    keys, states, results, weight = [], [], [], np.zeros(len(known))
-    for cohort, rows, codes in model.by_cohort(known):
-        rows, users = np.arange(len(known))[rows][codes >= 0], cohort.users.take(codes[codes >= 0])
-        keys.append(_keys(rows[users.cell_user()], users.cell_item))
-        cells = users.tastes.cells
-        states.append(cells[:2] if users.has_cells else np.zeros((2, len(keys[-1])), cells.dtype))
-        results.append(users.results)
-        weight[rows] = users.weight
-    return np.concatenate(keys), np.concatenate(states, axis=1), np.concatenate(results), weight
+def _earlier(model: Model, table: Table) -> list[tuple[np.ndarray, Users]]:
+    """The table's users that the model holds, by cohort, with their codes in the table."""
+    codes = model.user_codes(Column(table.users.ids, None, Place("X")))
+    known = np.flatnonzero(codes >= 0)
+    found = model.by_cohort(codes[known]) if len(known) else ()
+    return [(known[rows], cohort.users.take(own)) for cohort, rows, own in found]
+
+
+def _old_rows(users: Users, codes: np.ndarray, member: np.ndarray, population: Population) -> Rows:
+    """A history in the new codes. One global ranking keeps none, so empty rows carry its cells."""
+    rows = users.rows()
+    if not population.personal:
+        cells = np.flatnonzero(users.cells.columns.member < population.n_items)
+        mass, delta = (np.zeros((len(cells), part.shape[1]), part.dtype) for part in rows[2:4])
+        rows = Rows.of_pairs(
+            users.cells.owners()[cells], np.column_stack([cells, cells]), mass, delta
+        )
+    return rows._replace(user=codes[rows.user], items=member[rows.items])
 
 
 def fold_in(model: Model, table: Table, history: str) -> Model:
     """Learn the users in `table`. `history` is "keep" or "replace"."""
-    population, n_users, n_known = model.population, len(table.users), len(model.items)
-    data = group_by_user(table, population.item_mean.dtype, ordered=population.position_bias != 0)
+    population, n_users, n_items = model.population, len(table.users), len(model.items)
+    dtype, n_columns = population.mean.dtype, population.rank + 1
+    # Unseen items are all average items, but each needs a code of its own while it is solved for.
+    item = model.items.find(table.items.ids).astype(np.int64)
+    n_codes = n_items + np.count_nonzero(item < 0)
+    item[item < 0] = np.arange(n_items, n_codes)
+    rows = Rows.of(_as_at_fit(table, population), population.covariates, dtype)
+    parts = [rows._replace(items=item[rows.items])]
+    user, side = shown_sides(table)
+    shown, weight = [(user, item[side])], np.zeros(n_users)
+    prior_offset = np.zeros((n_users, n_columns), dtype)
+    for codes, users in _earlier(model, table):
+        prior_offset[codes] = users.people.prior_offset
+        if history == "keep":
+            cells = users.cells.columns
+            member = np.where(
+                cells.member < n_items, cells.member, n_codes + np.arange(len(cells.member))
+            )
+            parts.append(_old_rows(users, codes, member, population))
+            shown.append((codes[users.cells.owners()[cells.shown]], member[cells.shown]))
+            n_codes, weight[codes] = n_codes + len(member), users.people.weight
+    weight += np.bincount(rows.user, rows.mass.sum(axis=1), n_users)
 
-    # Unseen items are all average items, but each needs a cell of its own while it is solved for.
-    item_codes = model.items.find(table.items.ids).astype(np.int64)
-    item_codes[item_codes < 0] = n_known + np.arange((item_codes < 0).sum())
+    rows = Rows.joined(parts)
+    needed, items = np.unique(rows.items, return_inverse=True)
+    data = rows._replace(items=items.reshape(-1, 2)).by_user(n_users, len(needed))
+    prior_mean = prior_offset + np.eye(1, n_columns, dtype=dtype)
+    tastes = Tastes.exactly(prior_mean)
+    if population.personal:
+        frozen = population.of_items(np.where(needed < n_items, needed, -1))
+        tastes = solve_users(Shard(data), frozen, prior_mean)
+        tastes = tastes if population.bayesian else Tastes.exactly(tastes.mean)
+
     cell_user = np.repeat(np.arange(n_users), np.diff(data.layout.cell_start))
-    new_keys = _keys(cell_user, item_codes[data.layout.cell_item])
-    old_keys, old_state, old_results, weight = _history(model, table)
-
-    new_results = cell_results(table, data)
-    adds = np.full(n_users, history == "keep")
-    still = adds[old_keys >> _SHIFT]
-    keys = sorted_distinct(np.concatenate([old_keys[still], new_keys]))
-    old, new = np.searchsorted(keys, old_keys[still]), np.searchsorted(keys, new_keys)
-    past, results = np.zeros((2, len(keys)), data.dtype), np.zeros((len(keys), 2), np.int64)
-    past[:, old], results[old] = old_state[:, still], old_results[still]
-    results[new] += new_results
-
-    user, item = keys >> _SHIFT, keys & ((1 << _SHIFT) - 1)
-    cell_start = starts_of(np.bincount(user, minlength=n_users))
-    needed, cell_item = np.unique(item, return_inverse=True)
-    layout = data.layout._replace(
-        cell_start=cell_start,
-        pairs=(new - cell_start[cell_user]).astype(np.uint32)[data.row_cells()].ravel(),
-        cell_item=cell_item.astype(np.uint32),
-        widest=int(np.diff(cell_start).max()),
+    covariates = np.arange(n_items, len(population.mean))
+    code = np.append(needed, covariates + n_codes)[data.layout.cell_item]
+    size, is_shown = 2 * n_codes + len(covariates), code >= n_codes
+    keys, wanted = (
+        cell_user * size + code,
+        np.concatenate([u * np.int64(size) + i for u, i in shown]),
     )
-    shared = frozen(population, np.where(needed < n_known, needed, -1))
-    tastes = solve_users(Comparisons(layout, len(needed)), shared, past)
-
-    kept = item < n_known
-    cells = tastes.cells.compress(kept & population.personal, axis=1)
+    places = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
+    is_shown[places[keys[places] == wanted]] = True
+    member = np.append(np.where(needed < n_items, needed, UNSEEN), covariates)[
+        data.layout.cell_item
+    ]
+    users = Users.of(table.users, tastes, data, is_shown, population.personal)
+    cells = Ragged(users.cells.start, users.cells.columns._replace(member=member.astype(np.uint32)))
     return model.with_users(
-        Users(
-            vocabulary=table.users,
-            tastes=Tastes(tastes.mean, tastes.variance, cells),
-            weight=data.user_weight + weight * adds,
-            cell_start=starts_of(np.bincount(user[kept], minlength=n_users)),
-            cell_item=item[kept].astype(np.uint32),
-            results=results[kept].clip(max=255).astype(np.uint8),
-        )
+        replace(users, cells=cells, people=users.people._replace(weight=weight))
     )

@@ -12,8 +12,7 @@ from .._data.ids import Column
 from .._data.vocabulary import Vocabulary
 from .._engine.rows import lanes_of
 from .._engine.threads import run, run_rows
-from .._likelihoods.links import FLATTENING
-from .._solvers.contract import Population
+from .._solvers.posterior import Population
 from . import predict, top
 from .tables import Catalogue, Cohort
 from .users import Users
@@ -94,29 +93,35 @@ class Model:
             offset += len(cohort.users)
 
     def _predict(
-        self, user: np.ndarray, first: np.ndarray, second: np.ndarray, position_bias: float
+        self, user: np.ndarray, first: np.ndarray, second: np.ndarray, delta: np.ndarray | None
     ) -> np.ndarray:
-        shared, items = self.catalogue.population, self.catalogue.table
-        constants = shared.quirk_variance, position_bias, FLATTENING[shared.link]
+        common = self.catalogue.common
         result = np.empty((1 if len(second) else 2, len(user)))
         for cohort, rows, codes in self.by_cohort(user):
             out = result if len(codes) == len(user) else np.empty((len(result), len(codes)))
-            given = codes, first[rows], second[rows] if len(second) else second
-            args = cohort.table, items, *cohort.quirks, *constants, *given, out, lanes_of(items)
-            run_rows(predict.predict, len(codes), *args)
+            items = first[rows], second[rows] if len(second) else second
+            covariates = np.empty((0, 0), common.members.dtype) if delta is None else delta[rows]
+            args = cohort.known, common, self.catalogue.link, codes, *items, covariates, out
+            run_rows(predict.predict, len(codes), *args, lanes_of(common.members))
             if out is not result:
                 result[:, rows] = out
         return result
 
     def utilities(self, user: np.ndarray, item: np.ndarray) -> np.ndarray:
         """The utilities' means and standard deviations. Shape (2, n)."""
-        return self._predict(user, item, _NO_CODES, 0.0)
+        return self._predict(user, item, _NO_CODES, None)
+
+    def preferences(self, user: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """The margins with all covariates held equal. The link turns them into probabilities."""
+        return self._predict(user, first, second, None)[0]
 
     def margins(
-        self, user: np.ndarray, first: np.ndarray, second: np.ndarray, positioned: bool
+        self, user: np.ndarray, first: np.ndarray, second: np.ndarray, delta: np.ndarray | None
     ) -> np.ndarray:
-        """The margins, flattened by their uncertainty: the link turns these into probabilities."""
-        return self._predict(user, first, second, self.population.position_bias * positioned)[0]
+        """The same at the covariates in `delta`, with the first item in the first position."""
+        population = self.population
+        scaled = population.covariates.scaled(delta, 1, len(user), population.mean.dtype)
+        return self._predict(user, first, second, scaled)[0]
 
     def best(
         self,
@@ -134,7 +139,7 @@ class Model:
         items, scores = np.empty((len(user), n), np.int32), np.empty((len(user), n))
         for cohort, rows, codes in self.by_cohort(user):
             rules = allowed, keys, keys if banned is None else np.arange(len(user))[rows]
-            cells = cohort.seen if exclude_seen else cohort.quirks
+            cells = cohort.seen if exclude_seen else cohort.known[1:4]
             found = _best(cohort.table, codes, self.catalogue.chunks, n, *rules, *cells)
             if len(codes) == len(user):
                 return found
@@ -145,5 +150,5 @@ class Model:
         """The `n` other items with the highest cosine to each known item, and those cosines."""
         table, chunks = self.catalogue.directions
         itself = np.arange(len(item)) * len(table) + item, np.arange(len(item))
-        no_cells = _NO_KEYS, _NO_CODES.view(np.uint32), np.zeros((0, 3), table.dtype)
+        no_cells = _NO_KEYS, _NO_CODES.view(np.uint32), np.zeros((0, 4), table.dtype)
         return _best(table, item, chunks, n, self.catalogue.everything, *itself, *no_cells)

@@ -1,36 +1,63 @@
-"""Utilities and margins of a fitted model.
+"""Utilities and margins of a fitted model. See "Predictions" in docs/model.md.
 
 A table has shape (n + 1, 2, width): each row's means, then its variances. The last row stands
 for an unseen user or item, which has the code -1.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._engine.compiler import kernel, step
-from .._engine.rows import Lanes, load, prefetch, total
+from .._engine.rows import Lanes, load, number, prefetch, store, total, zeros
 from .._engine.threads import claimed, rows_of
+from .._likelihoods.links import expected_margin
 
-# A quirk counts once its cell's comparisons remove this share of its prior variance.
-LEAST_QUIRK_SHARE = 0.01
 _BATCH = 64
+# The columns of `Known.cells`.
+QUIRK, FREE, FIT_VARIANCE, PLACE = range(4)
+
+
+class Known(NamedTuple):
+    """What a model knows of some users."""
+
+    users: np.ndarray  # a table
+    cell_start: np.ndarray  # (n_users + 1,): of the cells whose quirks count
+    cell_member: np.ndarray
+    # For each: the quirk, the share of its prior variance that is left, the variance of the fit,
+    # and the cell's place among all of its user's.
+    cells: np.ndarray
+    covariance_start: np.ndarray  # as in `Tastes`
+    covariance: np.ndarray
+
+
+class Common(NamedTuple):
+    """What a model knows of all users."""
+
+    members: np.ndarray  # a table
+    quirk_variance: np.ndarray  # (1 + n_covariates,)
+    n_columns: int
+
+
+class Terms(NamedTuple):
+    """A linear combination of one user's utilities and coefficients: items first."""
+
+    member: np.ndarray
+    cell: np.ndarray  # or -1
+    weight: np.ndarray
+    loadings: np.ndarray  # working space for one row
 
 
 @step
-def _find_cells(
-    cell_start: np.ndarray,
-    cell_item: np.ndarray,
-    users: np.ndarray,
-    items: np.ndarray,
-    cells: np.ndarray,
-    scratch: np.ndarray,
+def find_cells(
+    known: Known, users: np.ndarray, items: np.ndarray, cells: np.ndarray, scratch: np.ndarray
 ) -> None:
     """Put the cell of each (user, item) in `cells`, or -1 if there is none.
 
     The binary searches advance in step, so that their cache misses overlap.
     """
     rows, lows, sizes = scratch[0], scratch[1], scratch[2]
+    cell_start, cell_item = known.cell_start, known.cell_member
     n_searches = longest = 0
     for t in range(len(users)):
         user = np.uint32(max(users[t], 0))
@@ -49,105 +76,163 @@ def _find_cells(
         cells[row] = lows[k] if cell_item[np.uint64(lows[k])] == items[row] else -1
 
 
-@kernel
-def match_cells(
-    cell_start: np.ndarray, cell_item: np.ndarray, users: np.ndarray, items: np.ndarray
-) -> np.ndarray:
-    """The cell of each (user, item), or -1."""
-    cells, scratch = np.empty(len(users), np.int64), np.empty((3, _BATCH), np.int64)
-    for t in range(0, len(users), _BATCH):
-        stop = t + _BATCH
-        _find_cells(cell_start, cell_item, users[t:stop], items[t:stop], cells[t:stop], scratch)
-    return cells
-
-
-@step
-def with_quirk(fit: Any, quirks: np.ndarray, cell: int) -> tuple[Any, Any]:
-    """A utility, and the share of its prior variance that its cell's comparisons leave.
-
-    A row of `quirks` holds the cell's target, that share, and the variance of its fit.
-    """
-    if cell < 0:
-        return np.float64(fit), 1.0
-    free = np.float64(quirks[cell, 1])
-    return fit + (1 - free) * (quirks[cell, 0] - fit), free
-
-
 @step
 def _place(table: np.ndarray, code: int) -> int:
     return 2 * (code if code >= 0 else len(table) - 1)
 
 
 @step
-def _predict_batch(
-    tables: tuple[Any, Any],
-    seen: tuple[Any, Any, Any],
-    constants: tuple[float, float, float],
-    codes: tuple[Any, Any, Any],
-    start: int,
-    found: np.ndarray,
-    out: np.ndarray,
-    lanes: Lanes,
+def _entry(covariance: np.ndarray, start: int, row: int, column: int) -> Any:
+    high = max(row, column)
+    return number(covariance, start + high * (high + 1) // 2 + min(row, column))
+
+
+@step
+def _joint_variance(known: Known, start: int, k: int, terms: Terms, n_terms: int) -> float:
+    """Of the terms that have cells, plus the taste times `terms.loadings`, the others' sum."""
+    variance, all_seen = 0.0, True
+    for t in range(n_terms):
+        all_seen &= terms.cell[t] >= 0
+    for t in range(n_terms):
+        if terms.cell[t] >= 0:
+            place, covariance = k + np.int64(known.cells[terms.cell[t], PLACE]), 0.0
+            for other in range(n_terms):
+                if terms.cell[other] >= 0:
+                    column = k + np.int64(known.cells[terms.cell[other], PLACE])
+                    covariance += terms.weight[other] * _entry(
+                        known.covariance, start, place, column
+                    )
+            for a in range(0 if all_seen else k):
+                covariance += 2 * terms.loadings[a] * _entry(known.covariance, start, place, a)
+            variance += terms.weight[t] * covariance
+    for a in range(0 if all_seen else k):
+        for b in range(k):
+            variance += (
+                terms.loadings[a] * terms.loadings[b] * _entry(known.covariance, start, a, b)
+            )
+    return max(variance, 0.0)
+
+
+@step
+def moments(
+    known: Known, common: Common, user: int, terms: Terms, n_items: int, n_terms: int, lanes: Lanes
+) -> tuple[float, float]:
+    """The mean and variance of the first `n_terms` terms, of which `n_items` are items."""
+    members, real = common.members, common.members.dtype.type
+    taste, doubt = (
+        load(known.users, _place(known.users, user), lanes),
+        load(known.users, _place(known.users, user) + 1, lanes),
+    )
+    is_joint = (
+        user >= 0
+        and len(known.covariance) > 0
+        and known.covariance_start[user + 1] > known.covariance_start[user]
+    )
+    loadings = uncertain = from_members = zeros(members, lanes)
+    mean = from_quirks = from_fits = most_free = real(0)
+    for t in range(n_terms):
+        cell, weight, place = (
+            number(terms.cell, t),
+            number(terms.weight, t),
+            _place(members, number(terms.member, t)),
+        )
+        row, free = load(members, place, lanes) * weight, real(1)
+        if cell >= 0:
+            free = number(known.cells, 4 * cell + FREE)
+            mean += weight * number(known.cells, 4 * cell + QUIRK)
+            from_fits += (weight * free) ** 2 * number(known.cells, 4 * cell + FIT_VARIANCE)
+        loadings += row
+        from_members += load(members, place + 1, lanes) * (weight * free) ** 2
+        if not (is_joint and cell >= 0):
+            uncertain += row * (real(1) if t < n_items else free)
+            from_quirks += (
+                weight * weight * free * number(common.quirk_variance, max(t - n_items + 1, 0))
+            )
+        most_free = max(most_free, free * real(t < n_items))
+    variance = np.float64(from_quirks + total(from_members * (taste * taste + doubt)))
+    if is_joint:
+        store(terms.loadings, 0, uncertain)
+        variance += _joint_variance(
+            known, known.covariance_start[user], common.n_columns, terms, n_terms
+        )
+    else:
+        # The fits' own variances come from the taste's full covariance, of which the table has
+        # only the diagonal. That matters as far as the cells have been observed.
+        from_taste = total(doubt * uncertain * uncertain)
+        variance += from_taste + (1 - most_free) * (from_fits - from_taste) * (n_items > 0)
+    return np.float64(mean + total(taste * loadings)), max(variance, 0.0)
+
+
+@step
+def set_items(terms: Terms, first: int, second: int, cell: int, other_cell: int) -> int:
+    """Begin the terms with one item less another. Return how many they are: 0 if they cancel."""
+    terms.member[0], terms.cell[0], terms.weight[0] = first, cell, 1
+    terms.member[1], terms.cell[1], terms.weight[1] = second, other_cell, -1
+    return 0 if first == second and first >= 0 else 2
+
+
+@step
+def set_covariate(
+    known: Known, common: Common, user: int, terms: Terms, t: int, k: int, weight: Any
 ) -> None:
-    (users, items), (cell_start, cell_item, quirks) = tables, seen
-    (s2, position_bias, flattening), stop = constants, start + _BATCH
-    user, first, second = codes[0][start:stop], codes[1][start:stop], codes[2][start:stop]
-    for t in range(len(user)):
-        prefetch(users, _place(users, user[t]), lanes)
-        prefetch(users, _place(users, user[t]) + 1, lanes)
-    _find_cells(cell_start, cell_item, user, first, found[0], found[2:])
-    if len(second):
-        _find_cells(cell_start, cell_item, user, second, found[1], found[2:])
-    for t in range(len(user)):
-        u, i, cell = _place(users, user[t]), _place(items, first[t]), found[0, t]
-        taste, doubt, item = load(users, u, lanes), load(users, u + 1, lanes), load(items, i, lanes)
-        square = taste * taste + doubt
-        utility, free = with_quirk(total(taste * item), quirks, cell)
-        from_items = load(items, i + 1, lanes) * (free * free)
-        if not len(second):
-            variance = total(doubt * item * item + square * from_items)
-            if cell >= 0:
-                variance += (1 - free) * (free * free * quirks[cell, 2] - variance)
-            out[0, start + t], out[1, start + t] = utility, np.sqrt(variance + free * s2)
-            continue
-        j, other_cell = _place(items, second[t]), found[1, t]
-        other = load(items, j, lanes)
-        other_utility, other_free = with_quirk(total(taste * other), quirks, other_cell)
-        from_items += load(items, j + 1, lanes) * (other_free * other_free)
-        variance = total(doubt * (item - other) * (item - other) + square * from_items)
-        if cell >= 0 and other_cell >= 0:
-            # The cells' own variances come from the user's full covariance, of which the table
-            # has only the diagonal. That matters as far as the cells have been observed.
-            own = free**2 * quirks[cell, 2] + other_free**2 * quirks[other_cell, 2]
-            variance += (1 - max(free, other_free)) * (own - variance)
-        margin = position_bias + (utility - other_utility if i != j else 0.0)
-        out[0, start + t] = margin / np.sqrt(1 + flattening * (variance + (free + other_free) * s2))
+    """Make term `t` a multiple of covariate `k`. A user with any cells ends with the covariates'."""
+    from_end, terms.cell[t] = len(common.quirk_variance) - 1 - k, -1
+    terms.member[t], terms.weight[t] = len(common.members) - 1 - from_end, weight
+    if user >= 0 and known.cell_start[user + 1] > known.cell_start[user]:
+        terms.cell[t] = known.cell_start[user + 1] - from_end
 
 
 @kernel
 def predict(
     queue: np.ndarray,
-    users: np.ndarray,
-    items: np.ndarray,
-    cell_start: np.ndarray,
-    cell_item: np.ndarray,
-    quirks: np.ndarray,
-    quirk_variance: float,
-    position_bias: float,
-    flattening: float,
+    known: Known,
+    common: Common,
+    link: tuple[float, float],
     user: np.ndarray,
     first: np.ndarray,
     second: np.ndarray,
+    delta: np.ndarray,
     out: np.ndarray,
     lanes: Lanes,
 ) -> None:
-    """Each margin, flattened by its variance, in ``out[0]``.
+    """Each margin, flattened by its variance, in ``out[0]``. `delta` may have no columns.
 
     If `second` is empty: each utility there, and its standard deviation in ``out[1]``.
     """
-    tables, seen, codes = (users, items), (cell_start, cell_item, quirks), (user, first, second)
-    constants, found = (quirk_variance, position_bias, flattening), np.empty((5, _BATCH), np.int64)
+    size, like = 2 + delta.shape[1], common.members
+    terms = Terms(
+        np.empty(size, np.int64),
+        np.empty(size, np.int64),
+        np.empty(size, like.dtype),
+        np.empty(like.shape[2], like.dtype),
+    )
+    found = np.empty((5, _BATCH), np.int64)
     for task in claimed(queue):
         start, stop = rows_of(task, len(user))
         for row in range(start, stop, _BATCH):
-            _predict_batch(tables, seen, constants, codes, row, found, out, lanes)
+            users, others = user[row : row + _BATCH], second if len(second) else first
+            for t in range(len(users)):
+                prefetch(known.users, _place(known.users, users[t]), lanes)
+                prefetch(known.users, _place(known.users, users[t]) + 1, lanes)
+            for side in range(2):
+                find_cells(
+                    known,
+                    users,
+                    (others if side else first)[row : row + _BATCH],
+                    found[side],
+                    found[2:],
+                )
+            for t in range(len(users)):
+                n_items = set_items(
+                    terms, first[row + t], others[row + t], found[0, t], found[1, t]
+                )
+                n_items = n_items if len(second) else 1
+                for k in range(delta.shape[1]):
+                    set_covariate(known, common, users[t], terms, n_items + k, k, delta[row + t, k])
+                mean, variance = moments(
+                    known, common, users[t], terms, n_items, n_items + delta.shape[1], lanes
+                )
+                if len(second):
+                    out[0, row + t] = expected_margin(mean, variance, *link)[0]
+                else:
+                    out[0, row + t], out[1, row + t] = mean, np.sqrt(variance)

@@ -5,8 +5,7 @@ from math import isqrt
 import numpy as np
 
 from .._likelihoods.links import FLATTENING, fisher_information
-from .._solvers.contract import Population
-from .._solvers.frozen import frozen
+from .._solvers.posterior import Population
 from .model import Model
 from .users import Users
 

@@ -8,10 +8,15 @@ import numpy as np
 
 from .._data.vocabulary import Vocabulary
 from .._engine.rows import aligned_zeros, padded_width
-from .._solvers.contract import Population
+from .._likelihoods.links import FLATTENING
+from .._solvers.posterior import Population
 from . import top
-from .predict import LEAST_QUIRK_SHARE
-from .users import Users
+from .predict import Common, Known
+from .users import UNSEEN, Users
+
+# A quirk counts once its cell's comparisons remove this share of its prior variance. Most cells of
+# large, sparse data stay below it, and predictions are twice as fast for leaving them out.
+LEAST_QUIRK_SHARE = 0.01
 
 
 def _table(mean: np.ndarray, variance: np.ndarray, unseen: tuple[Any, Any]) -> np.ndarray:
@@ -28,14 +33,22 @@ class Catalogue:
 
     vocabulary: Vocabulary
     population: Population
+    # What turned the items' features into numbers, and the users'. The model only carries them.
+    encoders: tuple[Any, Any] = (None, None)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.vocabulary, self.population)
+        return type(self), (self.vocabulary, self.population, self.encoders)
 
     @cached_property
-    def table(self) -> np.ndarray:
+    def common(self) -> Common:
         shared = self.population
-        return _table(shared.item_mean, shared.item_variance, (0, shared.item_prior))
+        table = _table(shared.mean, shared.variance, (0, shared.unseen_item_variance()))
+        return Common(table, shared.quirk_variance.astype(table.dtype), shared.rank + 1)
+
+    @cached_property
+    def link(self) -> tuple[float, float]:
+        """The constants of `expected_margin`."""
+        return FLATTENING[self.population.link], float(self.population.sharpening)
 
     @cached_property
     def chunks(self) -> np.ndarray:
@@ -51,8 +64,8 @@ class Catalogue:
         """The items' unit vectors, as a table and as chunks."""
         mean = self.population.item_mean
         if self.population.rank:
-            lengths = np.linalg.norm(mean[:, :-1], axis=1, keepdims=True)
-            unit = mean[:, :-1] / np.maximum(lengths, 1e-30)
+            lengths = np.linalg.norm(mean[:, 1:], axis=1, keepdims=True)
+            unit = mean[:, 1:] / np.maximum(lengths, 1e-30)
         else:  # Without tastes, the cosine measures how close two shared scores are.
             unit = np.column_stack([mean, np.ones_like(mean)]) / np.hypot(mean, 1)
         return np.ascontiguousarray(unit[:, None]), top.chunked(unit)
@@ -70,27 +83,46 @@ class Cohort:
 
     @cached_property
     def table(self) -> np.ndarray:
-        tastes, shared = self.users.tastes, self.population
-        doubt = np.append(np.full(shared.rank, shared.bayesian), 0)
-        return _table(tastes.mean, tastes.variance, (shared.typical_user, doubt))
+        people, shared = self.users.people, self.population
+        return _table(
+            people.mean, people.variance, (shared.typical_user, shared.unseen_user_variance())
+        )
 
     @cached_property
     def seen(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The cells that users saw: where each user's begin, their items, and no quirks."""
-        users, none = self.users, np.zeros((0, 3), self.users.tastes.mean.dtype)
-        if (shown := users.shown()).all():
-            return users.cell_start, users.cell_item, none
-        cells = np.flatnonzero(shown)
-        return np.searchsorted(cells, users.cell_start), users.cell_item[cells], none
+        start, cells = self.users.cells.start, self.users.cells.columns
+        none = np.zeros((0, 4), cells.quirk.dtype)
+        if cells.shown.all():
+            return start, cells.member, none
+        kept = np.flatnonzero(cells.shown)
+        return np.searchsorted(kept, start), cells.member[kept], none
 
     @cached_property
-    def quirks(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The cells whose quirks count, likewise, with each one's target, free share and spread."""
-        users, variance = self.users, self.population.quirk_variance
-        cells = np.flatnonzero(users.tastes.cells[1] * variance > LEAST_QUIRK_SHARE)
-        cells = cells[users.shown()[cells]]
-        quirks = np.ascontiguousarray(users.tastes.cells.take(cells, axis=1).T)
-        odds = variance * quirks[:, 1]
+    def known(self) -> Known:
+        """All that predictions read, with only the cells whose quirks count."""
+        users, variances, n_items = (
+            self.users,
+            self.population.quirk_variance,
+            self.population.n_items,
+        )
+        start, cells = users.cells.start, users.cells.columns
+        always = (cells.member >= n_items) & (cells.member != UNSEEN)
+        if len(users.covariance.columns.values):
+            always |= np.repeat(np.diff(users.covariance.start) > 0, np.diff(start))
+        counts = always | (cells.precision > LEAST_QUIRK_SHARE / (variances[0] + 1e-30))
+        kept = np.flatnonzero(counts & cells.shown & (cells.member != UNSEEN) & variances.any())
+        kept_start, member = np.searchsorted(kept, start), cells.member[kept]
+        variance = variances[np.maximum(member.astype(np.int64) - n_items + 1, 0)]
+        odds = variance * cells.precision[kept]
         # Quirks fade in above the cut, so that predictions do not jump there.
-        quirks[:, 1] = 1 / (1 + np.minimum(odds, 2 * (odds - LEAST_QUIRK_SHARE)))
-        return np.searchsorted(cells, users.cell_start), users.cell_item[cells], quirks
+        faded = np.where(always[kept], odds, np.minimum(odds, 2 * (odds - LEAST_QUIRK_SHARE)))
+        share = np.divide(
+            faded * (1 + odds), odds * (1 + faded), out=np.ones_like(odds), where=odds > 0
+        )
+        columns = np.empty((len(kept), 4), cells.quirk.dtype)
+        columns[:, 0], columns[:, 1] = cells.quirk[kept] * share, 1 / (1 + faded)
+        columns[:, 2] = cells.fit_variance[kept]
+        columns[:, 3] = kept - np.repeat(start[:-1], np.diff(kept_start))
+        covariance = users.covariance.start, users.covariance.columns.values
+        return Known(self.table, kept_start, member, columns, *covariance)

@@ -9,7 +9,7 @@ from .._engine.compiler import kernel, step
 from .._engine.dense import combine
 from .._engine.rows import Lanes, aligned_zeros, bits_above, store
 from .._engine.threads import claimed
-from .predict import with_quirk
+from .predict import QUIRK
 
 CHUNK = 64
 QUERIES_PER_TASK = 32
@@ -87,10 +87,11 @@ def _search(
             scores[q, place], items[q, place] = -np.inf, -1
         low, high = _span(cell_start, queries[q])
         for cell in range(low, high if len(quirks) else low):
-            item, fit = cell_item[cell] + 0, 0.0
+            item, utility = cell_item[cell] + 0, np.float64(quirks[cell, QUIRK])
+            if item >= len(rules[0]):  # The covariates come last.
+                break
             for k in range(n_columns):
-                fit += table[queries[q], 0, k] * chunks[item // CHUNK, k, item % CHUNK]
-            utility = with_quirk(fit, quirks, cell)[0]
+                utility += table[queries[q], 0, k] * chunks[item // CHUNK, k, item % CHUNK]
             if utility > scores[q, 0] and _permits(rules, q, item):
                 _replace_worst(scores[q], items[q], n, utility, item)
     for chunk in range(len(chunks)):

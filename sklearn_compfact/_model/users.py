@@ -1,15 +1,19 @@
-"""A set of fitted users."""
+"""A set of fitted users, with all that is kept of each."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from operator import attrgetter
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from .._data.comparisons import starts_of
+from .._data.comparisons import Comparisons, starts_of
+from .._data.observations import Rows
 from .._data.vocabulary import Vocabulary
-from .._solvers.contract import Tastes
-from .predict import match_cells
+from .._solvers.posterior import Tastes
+
+# The member of a cell whose item the model does not know.
+UNSEEN = np.iinfo(np.uint32).max
+Columns = TypeVar("Columns", bound=tuple)
 
 
 def stretches(starts: np.ndarray, picks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -19,20 +23,103 @@ def stretches(starts: np.ndarray, picks: np.ndarray) -> tuple[np.ndarray, np.nda
     return new_starts, np.repeat(starts[picks] - new_starts[:-1], sizes) + np.arange(new_starts[-1])
 
 
+def _taken(columns: Any, picks: np.ndarray) -> Any:
+    return type(columns)(*(column.take(picks, axis=0) for column in columns))
+
+
+def _joined(parts: Sequence[Any]) -> Any:
+    return type(parts[0])(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+@dataclass(frozen=True, eq=False)
+class Ragged(Generic[Columns]):
+    """Columns in which each user has a stretch of entries."""
+
+    start: np.ndarray  # (n_users + 1,)
+    columns: Columns
+
+    @classmethod
+    def joined(cls, parts: Sequence["Ragged[Columns]"]) -> "Ragged[Columns]":
+        start = starts_of(np.concatenate([np.diff(part.start) for part in parts]))
+        return cls(start, _joined([part.columns for part in parts]))
+
+    def take(self, users: np.ndarray) -> "Ragged[Columns]":
+        start, entries = stretches(self.start, users)
+        return Ragged(start, _taken(self.columns, entries))
+
+    def emptied(self, n_users: int) -> "Ragged[Columns]":
+        """The same columns, with no entries for any of `n_users`."""
+        return Ragged(np.zeros(n_users + 1, np.int64), _taken(self.columns, np.zeros(0, np.intp)))
+
+    def owners(self) -> np.ndarray:
+        """The user of each entry."""
+        return np.repeat(np.arange(len(self.start) - 1, dtype=np.int32), np.diff(self.start))
+
+
+class People(NamedTuple):
+    """A row for each user. The first three are as in `Tastes`."""
+
+    mean: np.ndarray
+    variance: np.ndarray
+    prior_offset: np.ndarray
+    weight: np.ndarray  # of all the user's rows
+
+
+class Cells(NamedTuple):
+    """Each user's items in ascending order, then any unseen ones, then the covariates."""
+
+    member: np.ndarray
+    shown: np.ndarray  # False for an item that was only ever a sampled loser
+    quirk: np.ndarray  # these three are as in `CellBeliefs`
+    precision: np.ndarray
+    fit_variance: np.ndarray
+
+
+class History(NamedTuple):
+    """Each user's rows as in `Rows`, but with places among the user's cells for items."""
+
+    pairs: np.ndarray
+    mass: np.ndarray
+    delta: np.ndarray
+    size: np.ndarray
+    share: np.ndarray
+
+
+class Triangle(NamedTuple):
+    values: np.ndarray  # as in `Tastes.covariance`
+
+
 @dataclass(frozen=True, eq=False)
 class Users:
-    """Users' ids, tastes and cells.
-
-    `cell_item` is empty if the cells were left out, and `tastes.cells` is empty if nothing is
-    known about them but their items.
-    """
+    """Users' ids, beliefs and evidence. A user without cells or history is known by taste alone."""
 
     vocabulary: Vocabulary
-    tastes: Tastes
-    weight: np.ndarray  # the total weight of each user's comparisons
-    cell_start: np.ndarray
-    cell_item: np.ndarray
-    results: np.ndarray  # (n_cells, 2): wins and losses; both 0 if the user never saw the item
+    people: People
+    cells: Ragged[Cells]
+    history: Ragged[History]  # empty under one global ranking, which has no use for it
+    covariance: Ragged[Triangle]
+
+    @classmethod
+    def of(
+        cls, ids: Vocabulary, tastes: Tastes, data: Comparisons, shown: np.ndarray, personal: bool
+    ) -> "Users":
+        """The solver's users under their ids. It shares the arrays of `data`."""
+        layout, dtype = data.layout, data.dtype
+        # Fresh zeros take no memory until they are written to.
+        beliefs = tastes.cells or [np.zeros(data.n_cells, dtype)] * 3
+        choices = data.choices or (np.zeros(data.n_rows, np.int32), np.zeros(data.n_rows, dtype))
+        rows = layout.pairs.reshape(-1, 2), layout.mass.reshape(-1, 2), layout.delta, *choices[:2]
+        history = Ragged(layout.row_start, History(*rows))
+        covariance = Ragged(np.zeros(len(ids) + 1, np.int64), Triangle(np.zeros(0, dtype)))
+        if tastes.covariance_start is not None and tastes.covariance is not None:
+            covariance = Ragged(tastes.covariance_start, Triangle(tastes.covariance))
+        return cls(
+            ids,
+            People(tastes.mean, tastes.variance, tastes.prior_offset, data.user_weight),
+            Ragged(layout.cell_start, Cells(layout.cell_item, shown, *beliefs)),
+            history if personal else history.emptied(len(ids)),
+            covariance,
+        )
 
     @classmethod
     def merged(cls, parts: Sequence["Users"]) -> "Users":
@@ -44,50 +131,42 @@ class Users:
         for part in parts:
             picks[vocabulary.find(part.vocabulary.ids)] = offset + np.arange(len(part))
             offset += len(part)
-
-        def joined(name: str, axis: int = 0) -> np.ndarray:
-            return np.concatenate(list(map(attrgetter(name), parts)), axis=axis)
-
-        tastes = Tastes(joined("tastes.mean"), joined("tastes.variance"), joined("tastes.cells", 1))
-        starts = starts_of(np.concatenate([np.diff(part.cell_start) for part in parts]))
         whole = cls(
-            vocabulary, tastes, joined("weight"), starts, joined("cell_item"), joined("results")
+            vocabulary,
+            _joined([part.people for part in parts]),
+            Ragged.joined([part.cells for part in parts]),
+            Ragged.joined([part.history for part in parts]),
+            Ragged.joined([part.covariance for part in parts]),
         )
         return whole if np.array_equal(picks, np.arange(offset)) else whole.take(picks, vocabulary)
 
     def __len__(self) -> int:
-        return len(self.weight)
-
-    @property
-    def has_cells(self) -> bool:
-        return self.tastes.cells.shape[1] > 0
-
-    def shown(self) -> np.ndarray:
-        """Whether each cell's user saw its item, which a sampled loser's has not."""
-        return self.results.view(np.uint16)[:, 0] > 0
+        return len(self.people.weight)
 
     def take(self, picks: np.ndarray, vocabulary: Vocabulary | None = None) -> "Users":
         """The users at these codes, which must ascend unless they are given new ids."""
-        cell_start, cells = stretches(self.cell_start, picks)
-        state = self.tastes.cells.take(cells, axis=1) if self.has_cells else self.tastes.cells
-        tastes = Tastes(self.tastes.mean[picks], self.tastes.variance[picks], state)
         if vocabulary is None:
             vocabulary = Vocabulary(self.vocabulary.ids[picks])
-        kept = cell_start, self.cell_item[cells], self.results[cells]
-        return Users(vocabulary, tastes, self.weight[picks], *kept)
+        ragged = self.cells.take(picks), self.history.take(picks), self.covariance.take(picks)
+        return Users(vocabulary, _taken(self.people, picks), *ragged)
+
+    def others(self, vocabulary: Vocabulary, people: People) -> "Users":
+        """Users of the same model who are known by their tastes alone."""
+        n = len(vocabulary)
+        empty = self.cells.emptied(n), self.history.emptied(n), self.covariance.emptied(n)
+        return Users(vocabulary, people, *empty)
 
     def without_cells(self) -> "Users":
-        """The same users with nothing kept of the items that they saw."""
-        tastes = replace(self.tastes, cells=np.zeros((3, 0), self.tastes.mean.dtype))
-        none = np.zeros_like(self.cell_start), np.zeros(0, np.uint32), np.zeros((0, 2), np.uint8)
-        return Users(self.vocabulary, tastes, np.zeros_like(self.weight), *none)
+        """The same users with nothing kept of their comparisons."""
+        return self.others(self.vocabulary, self.people._replace(weight=np.zeros(len(self))))
 
-    def cell_user(self) -> np.ndarray:
-        return np.repeat(np.arange(len(self), dtype=np.int32), np.diff(self.cell_start))
+    def recoded(self, codes: np.ndarray) -> "Users":
+        """The same users after the members have moved to `codes`, in the same order."""
+        cells = self.cells.columns
+        member = np.append(codes, UNSEEN).astype(np.uint32).take(cells.member, mode="clip")
+        return replace(self, cells=Ragged(self.cells.start, cells._replace(member=member)))
 
-    def cells_at(self, user: np.ndarray, item: np.ndarray) -> np.ndarray:
-        """The state of these cells, and zeros for those not seen. Shape (3, n)."""
-        if not self.has_cells:
-            return np.zeros((3, len(user)), self.tastes.mean.dtype)
-        cells = match_cells(self.cell_start, self.cell_item, user, item)
-        return self.tastes.cells.take(cells, axis=1) * (cells >= 0)
+    def rows(self) -> Rows:
+        """The history, with cells for items, numbered across all users."""
+        user, history = self.history.owners(), self.history.columns
+        return Rows(user, history.pairs + self.cells.start[user, None], *history[1:])

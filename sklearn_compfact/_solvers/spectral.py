@@ -53,7 +53,7 @@ def power_step(
         mine = items[block]
         for user in range(layout.blocks[block, 0], layout.blocks[block, 1]):
             start = np.uint64(layout.cell_start[user])
-            size = np.uint64(layout.cell_start[user + 1]) - start
+            size = np.uint64(layout.cell_start[user + 1] - layout.delta.shape[1]) - start
             taste, norm = zeros(basis, lanes), real(0.1)
             for c in range(size):
                 item, times = cell_item[start + c], weight[start + c]

@@ -6,11 +6,65 @@ import numpy as np
 
 from ..._data.grouping import Layout
 from ..._engine.compiler import kernel, step
-from ..._engine.rows import Lanes, add_to, load, prefetch, store, total, zeros
+from ..._engine.rows import Lanes, add_to, load, number, prefetch, set_number, store, total, zeros
 from ..._engine.threads import claimed, rows_of
-from ..._likelihoods.links import BATCH, compare
+from ..._likelihoods.links import LOGISTIC, PROBIT, cross_entropy
 
 _AHEAD = 6
+# Rows are worked in batches that stay in the first-level cache.
+_BATCH = 256
+# What the kernel adds up: the loss, and its two derivatives in the position bias.
+LOSS, POSITION_SLOPE, POSITION_CURVATURE = range(3)
+
+
+@step
+def _evaluate(link: int, batch: np.ndarray, mass: np.ndarray, size: int) -> tuple[Any, Any, Any]:
+    """Overwrite margins with slopes, put curvatures after them, and sum those and the losses."""
+    real = batch.dtype.type
+    loss = slopes = curvatures = real(0)
+    for t in range(size):
+        wins, losses = number(mass, 2 * t), number(mass, 2 * t + 1)
+        value, slope, curvature = cross_entropy(link, number(batch, t), wins, losses)
+        # Far on the wrong side the curvature vanishes, and a preconditioned step would fly off.
+        curvature = max(curvature, abs(slope) * real(1 / 16))
+        set_number(batch, t, slope)
+        set_number(batch, _BATCH + t, curvature)
+        loss += value
+        slopes += slope
+        curvatures += curvature
+    return loss, slopes, curvatures
+
+
+@step
+def _compare(
+    link: int,
+    layout: Layout,
+    user: int,
+    position_bias: Any,
+    work: np.ndarray,
+    batch: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    """From the fits of a user's cells in ``work[0]``, add up their slopes and curvatures below."""
+    fit, slope, curvature, stop = work[0], work[1], work[2], layout.row_start[user + 1]
+    for start in range(layout.row_start[user], stop, _BATCH):
+        size = min(_BATCH, stop - start)
+        pairs, mass = layout.pairs[2 * start :], layout.mass[2 * start :]
+        for t in range(size):
+            batch[t] = fit[pairs[2 * t]] - fit[pairs[2 * t + 1]] + position_bias
+        if link == PROBIT:
+            totals = _evaluate(np.int64(PROBIT), batch, mass, size)
+        else:
+            totals = _evaluate(np.int64(LOGISTIC), batch, mass, size)
+        for t in range(size):
+            first, second = pairs[2 * t], pairs[2 * t + 1]
+            pull, bend = batch[t], batch[_BATCH + t]
+            slope[first] += pull
+            curvature[first] += bend
+            slope[second] -= pull
+            curvature[second] += bend
+        for k in range(len(totals)):
+            sums[k] += totals[k]
 
 
 @step
@@ -27,14 +81,14 @@ def _user_gradient(
     (users, items), (work, batch) = factors, scratch
     user_slope, item_slope, user_curvature, item_curvature, sums = out
     seen = layout.cell_item[layout.cell_start[user] : layout.cell_start[user + 1]]
-    fit, slope, curvature = work[0], work[2], work[3]
+    fit, slope, curvature = work[0], work[1], work[2]
     taste = load(users, user, lanes)
     for c in range(len(seen)):
         if c + _AHEAD < len(seen):
             prefetch(items, seen[c + _AHEAD], lanes)
         fit[c] = total(load(items, seen[c], lanes) * taste)
         slope[c] = curvature[c] = 0
-    compare(link, layout, user, position_bias, (fit, work[1], slope, curvature), batch, sums)
+    _compare(link, layout, user, position_bias, work, batch, sums)
     mine = zeros(users, lanes)
     for c in range(len(seen)):
         if c + _AHEAD < len(seen):
@@ -70,7 +124,7 @@ def gradient(
 
     Unless `user_curvature` is empty, it also estimates the curvature along each coordinate.
     """
-    scratch = np.zeros((4, layout.widest), users.dtype), np.empty(2 * BATCH, users.dtype)
+    scratch = np.zeros((3, layout.widest), users.dtype), np.empty(2 * _BATCH, users.dtype)
     bias = users.dtype.type(position_bias)
     for block in claimed(queue):
         out = user_slope, item_slope[block], user_curvature, item_curvature[block], sums[block]

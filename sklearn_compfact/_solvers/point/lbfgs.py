@@ -14,8 +14,8 @@ from ..._data.comparisons import Comparisons
 from ..._data.folds import hold_out
 from ..._data.table import Table
 from ..contract import Factors, Record, Report, Settings
-from ..start import first_point
 from .objective import ROUNDINGS, STALLED, Objective, dot
+from .start import first_point
 
 _MEMORY = 10
 _STAGE_ITERATIONS = 100
@@ -208,4 +208,4 @@ def solve(
     losses = losses or [objective(point, alpha)[0]]
     _centre_and_balance(objective, point)
     record = Record(losses, converged and not trouble, alpha, trouble)
-    return objective.factors(point, alpha, with_cells=True), record
+    return objective.factors(point, alpha), record

@@ -4,19 +4,18 @@
 function of one flat vector: the users' factors, the items' factors and biases, the position bias.
 """
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from ..._data.comparisons import Comparisons
+from ..._data.observations import Covariates
 from ..._engine.dense import drain
 from ..._engine.rows import aligned_zeros, lanes_of, padded_width
-from ..._likelihoods.links import LOSS, N_SUMS, POSITION_CURVATURE, POSITION_SLOPE
-from ..contract import Factors, Settings, point_estimate
-from ..frozen import frozen
-from ..shard import Shard
+from ..contract import Factors, Settings
+from ..posterior import Population, Tastes
 from . import gradient
+from .gradient import LOSS, POSITION_CURVATURE, POSITION_SLOPE
 
 
 class Parts(NamedTuple):
@@ -80,7 +79,7 @@ class Objective:
             *(self.settings.link, float(parts.position.sum()), self._users, self._items),
             *(self._user_slope, self._item_slopes, users, items, sums, lanes_of(self._items)),
         )
-        return sums.sum(axis=0)[:N_SUMS]
+        return sums.sum(axis=0)
 
     def __call__(self, point: np.ndarray, alpha: float) -> tuple[float, np.ndarray]:
         """The objective and its gradient."""
@@ -106,18 +105,42 @@ class Objective:
     def point_of(self, factors: Factors) -> np.ndarray:
         """The flat form of factors of this rank."""
         population = factors.population
-        return self._flat(factors.tastes.mean, population.item_mean, population.position_bias)
+        items = np.roll(population.item_mean, -1, axis=1)
+        return self._flat(factors.tastes.mean[:, 1:], items, population.position_bias)
 
-    def factors(self, point: np.ndarray, alpha: float, with_cells: bool = False) -> Factors:
-        """The model at `point`. Its cells, which cost a sweep, let users be updated later."""
+    def factors(self, point: np.ndarray, alpha: float) -> Factors:
+        """The model at `point`."""
         parts, dtype = self.parts(point), self.data.dtype
         bias = parts.bias if len(parts.bias) else np.zeros(self.data.n_items, dtype)
-        items = np.column_stack([parts.items, bias])
-        position_bias = float(parts.position.sum())
-        factors = point_estimate(parts.users, items, self.settings, position_bias, alpha)
-        if not with_cells:
-            return factors
-        shard = Shard(self.data)
-        shard.begin(self.rank, factors.tastes)
-        shard.sweep(frozen(factors.population)._replace(stride=0.0, pace=1.0))
-        return replace(factors, tastes=replace(factors.tastes, cells=shard.state.cells))
+        items = np.column_stack([bias, parts.items])
+        return point_estimate(parts.users, items, self.settings, float(parts.position.sum()), alpha)
+
+
+def point_estimate(
+    users: np.ndarray,
+    items: np.ndarray,
+    settings: Settings,
+    position_bias: float = 0.0,
+    ridge: float = 0.0,
+) -> Factors:
+    """Factors without uncertainty. `items` begins with the bias column, and `users` does not."""
+    # Without a ridge, a newcomer is taken to be as spread out as the known users.
+    spread = 1 / ridge if ridge else np.square(users, dtype=np.float64).sum() / max(users.size, 1)
+    tastes = np.column_stack([np.ones(len(users)), users]).astype(items.dtype)
+    position = position_bias * np.eye(int(settings.position_bias), items.shape[1])
+    members = np.vstack([items, position], dtype=items.dtype)
+    population = Population(
+        mean=members,
+        variance=np.zeros_like(members),
+        item_prior=np.zeros_like(items[0]),
+        typical_user=tastes.mean(axis=0, dtype=np.float64).astype(items.dtype),
+        taste_prior=np.append(0, np.full(users.shape[1], min(spread, 1e6))).astype(items.dtype),
+        quirk_variance=np.zeros(1 + len(position)),
+        coefficient_error=np.zeros(len(position)),
+        link=settings.link,
+        covariates=Covariates(position=settings.position_bias),
+        bayesian=False,
+        item_bias=settings.item_bias,
+        personal=settings.personal,
+    )
+    return Factors(population, Tastes.exactly(tastes))

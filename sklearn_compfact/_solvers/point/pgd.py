@@ -15,9 +15,9 @@ from ..._engine.rows import lanes_of, padded
 from ..._engine.threads import run_rows
 from ..._likelihoods.links import fisher_information
 from ..contract import Factors, Record, Report, Settings
-from ..start import first_point
 from . import gradient
 from .objective import ROUNDINGS, STALLED, Objective, dot
+from .start import first_point
 
 # A step that is short only because its size is below this share of the automatic one is no sign
 # of convergence. It is judged as if it had been taken at this share.
@@ -139,7 +139,7 @@ def solve(
     if rate and len(losses) > 10 and min(losses[-10:]) > 1.01 * first_value:
         trouble = _diverged(rate)
     record = Record(losses or [first_value], converged and not trouble, alpha, trouble)
-    return objective.factors(best[1] if trouble else point, alpha, with_cells=True), record
+    return objective.factors(best[1] if trouble else point, alpha), record
 
 
 def _diverged(rate: float) -> str:

@@ -1,0 +1,103 @@
+"""The likelihood of a pair, taken in by expectation propagation.
+
+Each row has a Gaussian site ``exp(shift m - precision m^2 / 2)`` on its margin ``m``, which stands
+for one of its votes. The equations are under "Pairs" in docs/model.md.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._engine.compiler import step
+from .._engine.elementary import logarithm
+from .._engine.rows import number, set_number
+from .links import FLATTENING, LOGISTIC, PROBIT, SHARPENING, cross_entropy, expected_margin
+
+# Rows are worked in batches that stay in the first-level cache.
+BATCH = 128
+# Where each field of a batch begins. They share one array, so that the compiler can tell that they
+# do not overlap, and vectorises. The cavity goes in; the rest comes out, for one vote.
+CAVITY_MEAN, CAVITY_VARIANCE, MEMBER_VARIANCE, WINS, LOSSES = range(0, 5 * BATCH, BATCH)
+PRECISION, SHIFT, VOTES, BATCH_SIZE = range(5 * BATCH, 9 * BATCH, BATCH)
+
+
+class Totals(NamedTuple):
+    """What a pass over some rows adds up."""
+
+    loss: float  # their part of the objective
+    scale_gradient: float  # of the loss, in the logarithm of a factor on all utilities
+    scale_hessian: float
+    repeat_residual: float  # the squared residuals of rows that hold several votes
+
+
+@step
+def plus(one: Totals, other: Totals) -> Totals:
+    return Totals(one[0] + other[0], one[1] + other[1], one[2] + other[2], one[3] + other[3])
+
+
+@step
+def effective_votes(weight: Any, correlation: Any) -> Any:
+    """``n / (1 + (n - 1) r)``: how many independent votes one user's `weight` repeats are worth."""
+    one = type(weight)(1)
+    return weight / (one + max(weight - one, one - one) * correlation)
+
+
+@step
+def _match_moments(link: int, batch: np.ndarray, size: int, correlation: Any) -> Totals:
+    real = batch.dtype.type
+    one, flattening = real(1), real(FLATTENING[1] if link == PROBIT else FLATTENING[0])
+    sharpening = real(SHARPENING[1] if link == PROBIT else SHARPENING[0])
+    loss = scale_gradient = scale_hessian = repeat_residual = real(0)
+    for t in range(size):
+        mean, variance = number(batch, CAVITY_MEAN + t), number(batch, CAVITY_VARIANCE + t)
+        wins, losses = number(batch, WINS + t), number(batch, LOSSES + t)
+        weight = wins + losses + real(1e-30)
+        # A row lighter than one vote is one weak vote; a heavier one is several whole votes.
+        unit = one / max(weight, one)
+        votes = max(effective_votes(weight, correlation), one)
+        blurred = variance + number(batch, MEMBER_VARIANCE + t)
+        margin, rise, bend = expected_margin(mean, blurred, flattening, sharpening)
+        value, slope, curvature = cross_entropy(link, margin, wins * unit, losses * unit)
+        # Far on the wrong side the curvature vanishes, and many votes would fling the margin away.
+        curvature = max(curvature, abs(slope) * (one - unit) * real(1 / 16))
+        # The members' variance is averaged over, which flattens the chance but not the force.
+        shrink = one / (one + flattening * variance)
+        gain = np.sqrt(shrink * (one + flattening * blurred))
+        alpha = -gain * rise * slope
+        beta = gain * max(
+            rise * rise * curvature + bend * slope, real(0.25) * rise * rise * curvature
+        )
+        left = max(one - beta * variance, real(0.01))
+        set_number(batch, PRECISION + t, beta / left)
+        set_number(batch, SHIFT + t, (alpha + beta * mean) / left)
+        set_number(batch, VOTES + t, votes)
+        loss += votes * (
+            gain * value
+            - real(0.5)
+            * ((alpha * alpha - beta) * variance + beta * (blurred - variance) - logarithm(left))
+        )
+        stretch = mean * shrink
+        scale_gradient -= votes * (alpha * mean - beta * (blurred - variance)) * shrink
+        scale_hessian += votes * beta * stretch * stretch
+        # The residual, and the posterior's doubt about the chance. A probit's slope is about 1.6 times a residual.
+        doubt = (curvature * rise) ** 2 * variance / (one + votes * beta * variance)
+        repeat_residual += (
+            (one - unit) * (slope * slope + doubt) * real(0.4 if link == PROBIT else 1)
+        )
+    return Totals(
+        np.float64(loss),
+        np.float64(scale_gradient),
+        np.float64(scale_hessian),
+        np.float64(repeat_residual),
+    )
+
+
+@step
+def match_moments(link: int, batch: np.ndarray, mass: np.ndarray, size: int, r: Any) -> Totals:
+    """Find the sites of a batch of rows from their cavities. `r` is the correlation of repeats."""
+    for t in range(size):
+        set_number(batch, WINS + t, number(mass, 2 * t))
+        set_number(batch, LOSSES + t, number(mass, 2 * t + 1))
+    if link == PROBIT:
+        return _match_moments(np.int64(PROBIT), batch, size, batch.dtype.type(r))
+    return _match_moments(np.int64(LOGISTIC), batch, size, batch.dtype.type(r))

@@ -1,0 +1,62 @@
+"""Where a point solver begins."""
+
+import numpy as np
+from scipy.special import logit, ndtri
+
+from ..._data.comparisons import Comparisons
+from ..._engine.rows import aligned_zeros, padded, padded_width
+from ..._likelihoods.links import PROBIT
+from ..contract import Factors, Settings
+from ..start import Tallies, sketch_items, usable_rank
+from .objective import point_estimate
+
+
+def _margin_scale(data: Comparisons, link: int) -> float:
+    """The root mean square margin that the outcomes suggest. A plain win counts as 1."""
+    wins, losses = data.layout.mass.reshape(-1, 2).T.astype(np.float64)
+    mixed = (wins > 0) & (losses > 0)
+    margins = np.ones(len(wins))
+    margins[mixed] = (ndtri if link == PROBIT else logit)(wins[mixed] / (wins + losses)[mixed])
+    return max(float(np.sqrt(np.mean(np.clip(margins, -10, 10) ** 2))), 0.1)
+
+
+def _trimmed(rows: np.ndarray) -> np.ndarray:
+    """Shorten the longest rows, and give each column a mean square of 1.
+
+    A long row can bend its neighbours to fit it, and trap the descent in a poor minimum.
+    """
+    lengths = np.linalg.norm(rows, axis=1, keepdims=True) + 1e-12
+    rows = rows * np.minimum(1.5 * np.sqrt(np.mean(lengths**2)) / lengths, 1)
+    return rows / np.sqrt(np.mean(rows**2, axis=0) + 1e-12)
+
+
+def first_point(data: Comparisons, settings: Settings, start: Factors | None) -> Factors:
+    """The start of a point estimate: `start`, with any missing components drawn from the data.
+
+    Those are balanced, and scaled to the size of the margins: the projection radius of
+    Algorithm 1 follows the start's norm, so a small start would put the truth out of reach.
+    """
+    known = 0 if start is None else start.population.rank
+    rank = usable_rank(settings, data.n_users, data.n_items)
+    if start is not None and known >= rank:
+        return start
+    shard = Tallies(data)
+    directions, win_rate = sketch_items(shard, settings, rank)
+    basis = padded(directions, data.dtype, padded_width(rank + 1))
+    users = aligned_zeros((data.n_users, basis.shape[1]), data.dtype)
+    if settings.spectral:
+        shard.power_step(win_rate, basis, users)
+    else:
+        users[:] = np.random.default_rng([settings.seed, 1]).standard_normal(users.shape)
+    users, directions = _trimmed(users[:, :rank]), _trimmed(directions)
+    directions -= directions.mean(axis=0)  # Without P_H, no step would remove a shift of all items.
+    size = np.sqrt(_margin_scale(data, settings.link) / np.sqrt(2 * max(rank, 1)))
+    balance = (data.n_items / data.n_users) ** 0.25
+    users = users * size * balance
+    items = np.column_stack([2 * win_rate, directions * size / balance])
+    position_bias = 0.0
+    if start is not None:
+        users[:, :known] = start.tastes.mean[:, 1:]
+        items[:, : known + 1] = start.population.item_mean
+        position_bias = start.population.position_bias
+    return point_estimate(users, items.astype(data.dtype), settings, position_bias)

@@ -1,0 +1,140 @@
+"""The two halves of a fitted model: what users share, and what is known of each."""
+
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from .._data.observations import Covariates
+
+
+class Regression(NamedTuple):
+    """Prior means as a linear function of features: ``(features - centre) @ coefficients``."""
+
+    centre: np.ndarray  # (n_features,)
+    coefficients: np.ndarray  # (n_features, rank + 1)
+    variance: np.ndarray  # (n_features, rank + 1): of the coefficients' prior
+    spread: np.ndarray  # (n_features,): each feature's variance
+
+
+def _explained(regression: Regression | None) -> np.ndarray | float:
+    return 0.0 if regression is None else regression.spread @ regression.coefficients**2
+
+
+@dataclass(frozen=True)
+class Population:
+    """All that users share.
+
+    The members are the items, and then the covariates. Column 0 holds the shared score, on which
+    each user has a slope, and the other columns hold the components, strongest first.
+    """
+
+    mean: np.ndarray  # (n_members, rank + 1)
+    variance: np.ndarray  # (n_members, rank + 1); zeros for a point estimate
+    item_prior: np.ndarray  # (rank + 1,): the variance of an unseen item
+    typical_user: np.ndarray  # (rank + 1,): the mean of an unseen user
+    taste_prior: np.ndarray  # (rank + 1,): the variance of an unseen user
+    quirk_variance: np.ndarray  # (1 + n_covariates,): of all items, then of each covariate
+    coefficient_error: np.ndarray  # (n_covariates,): the standard errors of their shared scores
+    link: int
+    sharpening: float = 0.0  # see `expected_margin`
+    covariates: Covariates = field(default_factory=Covariates)
+    repeat_correlation: float = 0.0
+    trend_variance: float = 0.0  # of the scores along the comparison graph's slowest mode
+    weighs_people: bool = False  # whether `sample_weight` did
+    weight_unit: float = 1.0  # what a row of weight 1 counted for, if it did not
+    bayesian: bool = True
+    item_bias: bool = True
+    personal: bool = True
+    item_regression: Regression | None = None
+    user_regression: Regression | None = None
+
+    @property
+    def rank(self) -> int:
+        return self.mean.shape[1] - 1
+
+    @property
+    def n_items(self) -> int:
+        return len(self.mean) - len(self.covariates)
+
+    @property
+    def item_mean(self) -> np.ndarray:
+        return self.mean[: self.n_items]
+
+    def shared_scores(self) -> np.ndarray:
+        """The average user's utility for each item, centred. Zeros without an item bias."""
+        scores = (self.item_mean * self.typical_user).sum(axis=1) * self.item_bias
+        return scores - scores.mean()
+
+    def coefficients(self) -> np.ndarray:
+        """The average user's coefficient for each covariate, in the solver's units."""
+        return (self.mean[self.n_items :] * self.typical_user).sum(axis=1, dtype=np.float64)
+
+    @property
+    def position_bias(self) -> float:
+        return float(self.coefficients()[-1]) if self.covariates.position else 0.0
+
+    def unseen_item_variance(self) -> np.ndarray:
+        """Of an item without features, which also lacks what those would explain."""
+        return self.item_prior + _explained(self.item_regression)
+
+    def unseen_user_variance(self) -> np.ndarray:
+        return (self.taste_prior + _explained(self.user_regression)) * self.bayesian
+
+    def of_items(self, codes: np.ndarray) -> "Population":
+        """The same with other items: those at `codes`, where -1 is an unseen one."""
+        members = np.concatenate([codes, np.arange(self.n_items, len(self.mean))])
+        mean, variance = self.mean[members], self.variance[members]
+        mean[members < 0], variance[members < 0] = 0, self.unseen_item_variance()
+        return replace(self, mean=mean, variance=variance)
+
+    def of_covariates(self, covariates: Covariates) -> "Population":
+        """The same with other covariates or units. A new covariate begins with no effect."""
+        old, new = self.covariates.labelled_units(), covariates.labelled_units()
+        places = np.array([list(old).index(name) if name in old else -1 for name in new], np.intp)
+        ratios = [unit / old.get(name, np.inf) for name, unit in new.items()]
+        members = np.append(np.arange(self.n_items), self.n_items + places)
+        scale = np.append(np.ones(self.n_items), ratios).astype(self.mean.dtype)[:, None]
+        return replace(
+            self,
+            mean=self.mean[members] * scale,
+            variance=self.variance[members],
+            quirk_variance=self.quirk_variance[np.append(0, 1 + places)],
+            coefficient_error=np.zeros(len(covariates)),
+            covariates=covariates,
+        )
+
+    def of_rank(self, rank: int) -> "Population":
+        """The same without the components past `rank`."""
+        cut = {
+            name: getattr(self, name)[..., : rank + 1]
+            for name in ("mean", "variance", "item_prior", "typical_user", "taste_prior")
+        }
+        return replace(self, **cut, item_regression=None, user_regression=None)
+
+
+class CellBeliefs(NamedTuple):
+    """What is known of each cell."""
+
+    quirk: np.ndarray  # its mean
+    precision: np.ndarray  # of the evidence on the utility
+    fit_variance: np.ndarray  # of the part of the utility that the taste explains
+
+
+@dataclass(frozen=True)
+class Tastes:
+    """What is known of each user. Column 0 is the slope on the shared score."""
+
+    mean: np.ndarray  # (n_users, rank + 1)
+    variance: np.ndarray  # (n_users, rank + 1)
+    prior_offset: np.ndarray  # (n_users, rank + 1): what features add to the prior's mean
+    cells: CellBeliefs | None = None  # None if there are no quirks
+    # For each user with joint cells, the lower triangle of the covariance of the taste and then the
+    # cells' utilities, row by row. Other users take no room.
+    covariance_start: np.ndarray | None = None
+    covariance: np.ndarray | None = None
+
+    @classmethod
+    def exactly(cls, mean: np.ndarray) -> "Tastes":
+        """Tastes without uncertainty or quirks."""
+        return cls(mean, np.zeros_like(mean), np.zeros_like(mean))

@@ -1,0 +1,108 @@
+"""Where the default solver begins."""
+
+import warnings
+from dataclasses import replace
+
+import numpy as np
+
+from ..._data.observations import Covariates
+from ..._likelihoods.links import SHARPENING
+from ..contract import Settings
+from ..posterior import Population
+from ..start import sketch_items
+from . import graph, repeats
+from .components import FIRST_RANK
+from .parameters import Parameters
+from .regression import Features
+from .shard import Shard, Shards
+
+# Before the data speak, scores and tastes each have a variance of 1, and these smaller ones.
+_QUIRK_VARIANCE, _SLOPE_VARIANCE, _UNCERTAIN_SHARE = 0.3, 0.1, 0.1
+
+
+def most_components(shards: Shards, settings: Settings, covariates: Covariates) -> int:
+    """The highest rank that the data can hold, if that is less than was asked."""
+    size = shards.size
+    return min(settings.rank, size.n_items - 1 + len(covariates), size.n_users - settings.item_bias)
+
+
+def _sketched(shards: Shards, settings: Settings, covariates: Covariates, rank: int) -> Population:
+    n_items, dtype = shards.size.n_items, shards.size.dtype
+    prior = np.append(settings.item_bias, np.full(rank, 1 / max(rank, 1))).astype(dtype)
+    sketch = sketch_items(shards, settings, min(rank, n_items - 1))
+    mean = np.zeros((n_items + len(covariates), rank + 1), dtype)
+    mean[:n_items, 0], mean[:n_items, 1:n_items] = 2 * sketch.win_rate, sketch.directions
+    mean[n_items:, 1:] = np.random.default_rng([settings.seed, 1]).normal(
+        size=(len(covariates), rank)
+    )
+    mean[:, 1:] *= np.sqrt(prior[1:])
+    slope_variance = _SLOPE_VARIANCE * settings.personal * settings.item_bias
+    return Population(
+        mean=mean,
+        variance=np.tile(_UNCERTAIN_SHARE * prior, (len(mean), 1)),
+        item_prior=prior,
+        typical_user=np.eye(1, rank + 1, dtype=dtype)[0],
+        taste_prior=np.append(slope_variance, np.ones(rank)).astype(dtype),
+        quirk_variance=np.full(1 + len(covariates), _QUIRK_VARIANCE * settings.personal),
+        coefficient_error=np.zeros(len(covariates)),
+        link=settings.link,
+        sharpening=SHARPENING[settings.link],
+        covariates=covariates,
+        trend_variance=1.0,
+        item_bias=settings.item_bias,
+        personal=settings.personal,
+    )
+
+
+def is_mature(start: Population | None, settings: Settings) -> bool:
+    """Whether `start` is a fit of this same model, which can simply go on."""
+    return bool(
+        start
+        and start.bayesian
+        and start.personal == settings.personal
+        and (start.taste_prior[0] > 0 or not (settings.personal and settings.item_bias))
+    )
+
+
+def _first_population(
+    shards: Shards, settings: Settings, covariates: Covariates, start: Population | None
+) -> Population:
+    """Take what `start` knows, and fill the rest from a sketch of the data."""
+    if start and is_mature(start, settings):
+        return replace(start, covariates=covariates)
+    known = start.rank if start else 0
+    rank = max(min(most_components(shards, settings, covariates), FIRST_RANK), known)
+    population = _sketched(shards, settings, covariates, rank)
+    if start:
+        population.item_mean[:, : known + 1] = start.item_mean
+    return population
+
+
+def _warn_of_explained(covariates: Covariates, explained: np.ndarray) -> None:
+    names = list(covariates.labelled_units())
+    if found := [names[k] for k in np.flatnonzero(explained)]:
+        warnings.warn(
+            f"The data cannot tell the effect of {', '.join(found)}: it never varies, or the items "
+            "and the covariates before it fully explain it. Its coefficient is set by the prior.",
+            stacklevel=2,
+        )
+
+
+def first_parameters(
+    shards: Shards,
+    settings: Settings,
+    covariates: Covariates,
+    start: Population | None,
+    features: tuple[Features | None, Features | None],
+) -> Parameters:
+    """Read what the shared update needs to know of the rows, and set the parameters to a start."""
+    size, population = shards.size, _first_population(shards, settings, covariates, start)
+    directions = graph.no_directions(size.n_items)
+    if len(covariates) or size.n_items <= graph.MOST_GRAPH_ITEMS:
+        (design,) = shards.total(Shard.design, graph.sample_stride(size.n_rows, size.n_items))
+        directions = graph.directions(design, size.n_items, settings.item_bias)
+        _warn_of_explained(covariates, directions.explained)
+    repeat_sums = shards.total(Shard.repeats)[0] if settings.personal else None
+    if repeat_sums is not None and not is_mature(start, settings):
+        population = replace(population, repeat_correlation=repeats.correlation(repeat_sums))
+    return Parameters(population, directions, repeat_sums, features)

@@ -1,0 +1,98 @@
+"""Choosing the rank: components are added while all are used, and dropped when they are not.
+
+See "The rank" in docs/model.md.
+"""
+
+import numpy as np
+
+from .parameters import Parameters
+
+# With the slope, this many columns fill three of the blocks in which the kernels multiply.
+FIRST_RANK = 11
+# Sweeps in which a new component's prior may not shrink, so that a weak one has time to form.
+_PATIENT_SWEEPS = 4
+# Sweeps in which the factors are turned to their principal axes. That gathers the signal in few
+# components, but is not exact for diagonal variances, and would keep the last sweeps from settling.
+_TURNING_SWEEPS = 8
+# A component is dropped below this share of the users' variance, or while it falls fast towards it.
+_LEAST_SHARE, _SMALL_SHARE, _COLLAPSE = 0.01, 0.1, 0.6
+# Where users are many and light, the items' share decides. It is this much higher for pure noise.
+_ITEMS_DISCOUNT = 5
+
+
+def _principal_axes(mean: np.ndarray, user_moment: np.ndarray) -> np.ndarray:
+    """The change of basis that whitens the users, and makes the members' columns orthogonal."""
+    values, vectors = np.linalg.eigh((user_moment + user_moment.T) / 2)
+    root = vectors * np.sqrt(np.maximum(values, 1e-6)) @ vectors.T
+    axes = np.linalg.eigh(root @ (mean.T @ mean)[1:, 1:] @ root)[1][:, ::-1]
+    # Eigenvectors come with either sign, and rounding must not choose it.
+    return root @ (axes * np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(len(axes))]))
+
+
+class Components:
+    """How much each component is used. `age` counts the sweeps since the last ones were added."""
+
+    def __init__(self, rank: int, most: int, mature: bool, seed: int) -> None:
+        self._most, self._rng = most, np.random.default_rng([seed, 2])
+        self.age, self._may_grow = _TURNING_SWEEPS * mature, rank < most
+        self._share, self._used = np.zeros(rank), np.ones(rank, bool)
+        self._wants_more, self.drift = False, np.inf
+
+    @property
+    def patient(self) -> bool:
+        return self.age < _PATIENT_SWEEPS
+
+    @property
+    def settled(self) -> bool:
+        """Whether the rank is to stay as it is."""
+        undecided = self._may_grow and (self._wants_more or self.age < _TURNING_SWEEPS - 1)
+        return bool(self._used.all()) and not undecided
+
+    def observe(self, parameters: Parameters, moments: np.ndarray) -> None:
+        """Judge each component by the share of its prior variance that the data determine."""
+        share = moments[-1, 1 : parameters.rank + 1]
+        if parameters.user_regressor:
+            share = share + np.square(parameters.user_means()[:, 1:]).mean(axis=0)
+        last, squares = self._share, np.einsum("ik,ik->k", parameters.mean, parameters.mean)[1:]
+        of_members = squares / (len(parameters.mean) * parameters.loading_prior)
+        collapsing = (share < _COLLAPSE * last) & (share < _SMALL_SHARE)
+        used = (np.maximum(share, of_members / _ITEMS_DISCOUNT) > _LEAST_SHARE) & ~collapsing
+        self._used, self._share = used | (self.age <= _PATIENT_SWEEPS), share
+        self._may_grow &= bool(self._used.all())
+        holding = share > np.maximum(_SMALL_SHARE, (1 - _SMALL_SHARE) * last)
+        self._wants_more = self._may_grow and self.age >= _TURNING_SWEEPS - 1 and holding.all()
+        # A weak component can fade for dozens of sweeps while the objective barely moves.
+        fading = np.abs(share - last) * (1 - share.clip(max=1)) ** 2 / (share + 2 * _LEAST_SHARE)
+        self.drift = float(fading.max(initial=0))
+
+    def revise(self, parameters: Parameters, moments: np.ndarray) -> np.ndarray | None:
+        """Turn, sort, drop or add components. Return the matrix that the tastes must follow."""
+        n_columns, strength = parameters.rank + 1, self._share * parameters.loading_prior
+        change, order = np.eye(n_columns), np.arange(parameters.rank)
+        if (
+            self.age < _TURNING_SWEEPS
+            and self._used.all()
+            and parameters.slope_variance + len(order)
+        ):
+            # The slopes' mean is 1 by definition, and sweeps would restore that only slowly.
+            change[0, 0] = np.clip(1 + moments[-2, 0], 0.7, 1.4)
+            if parameters.rank:
+                change[1:, 1:] = _principal_axes(parameters.mean, moments[1:n_columns, 1:n_columns])
+        else:
+            order = np.argsort(-strength, kind="stable")
+        order = order[self._used[order]]
+        kept, self._share, self.age = np.append(0, order + 1), self._share[order], self.age + 1
+        if np.array_equal(change[:, kept], np.eye(n_columns)) and not self._wants_more:
+            return None
+        rebase = np.linalg.inv(change).T[:, kept]
+        parameters.rebase(change[:, kept], rebase)
+        if self._wants_more:
+            # Up to the end of the present block of 16 columns, and then twice as many each time.
+            rank = min(15 if parameters.rank < 15 else 2 * parameters.rank + 1, self._most)
+            shape = len(parameters.mean), rank - parameters.rank
+            parameters.extend(
+                self._rng.standard_normal(shape), float(parameters.loading_prior.min())
+            )
+            rebase = np.pad(rebase, ((0, 0), (0, shape[1])))
+            self.age, self._share, self._may_grow = 0, np.zeros(rank), rank < self._most
+        return rebase

@@ -1,0 +1,350 @@
+"""Users with few cells, or many rows for each: one Gaussian over all of their utilities.
+
+Matrices over the cells have rows of whole vectors. The equations are under "Joint cells" in
+docs/model.md.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._data.grouping import ChoiceRows, Layout
+from ..._engine.compiler import step
+from ..._engine.dense import cholesky, invert_one_plus, multiply
+from ..._engine.rows import (
+    LANES,
+    Lanes,
+    add_number,
+    add_to,
+    load,
+    number,
+    set_number,
+    store,
+    total,
+    vector,
+    width_of,
+    zero_vector,
+)
+from ..._likelihoods import choice
+from ..._likelihoods.links import LOGIT_SLOPE
+from ..._likelihoods.pair import (
+    BATCH,
+    CAVITY_MEAN,
+    CAVITY_VARIANCE,
+    MEMBER_VARIANCE,
+    PRECISION,
+    SHIFT,
+    VOTES,
+    Totals,
+    effective_votes,
+    match_moments,
+    plus,
+)
+from .state import Beliefs, Cells, Shared, Sites
+
+# W is a difference of terms in 1 / variance, which would lose too many digits below this.
+LEAST_QUIRK_VARIANCE = 1e-3
+
+
+class Joint(NamedTuple):
+    """A thread's working space for such a user."""
+
+    sd: np.ndarray  # (n,): of the quirks' prior
+    fit_precision: np.ndarray  # (n, n): W
+    covariance: np.ndarray  # (n, n): of the utilities
+    site: np.ndarray  # (n + 1, n): the new site's precision, then its shift
+    response: np.ndarray  # (n, width): R, how each utility follows the taste
+    cross: np.ndarray  # (n, width): the covariance of the utilities with the taste
+    work: np.ndarray  # room for any one intermediate product
+    product: np.ndarray  # and for another
+
+
+@step
+def _vectors(n: int) -> int:
+    return (n + LANES - 1) // LANES
+
+
+@step
+def weigh_cells(
+    user: int, n: int, sites: Sites, beliefs: Beliefs, cells: Cells, own: Joint, lanes: Lanes
+) -> Any:
+    """Integrate the quirks out, which leaves a force and a precision matrix on the fits.
+
+    Return the log-determinant that this costs.
+    """
+    real, width, n_vectors = cells.mean.dtype.type, width_of(lanes), _vectors(n)
+    stride, start, inverse = LANES * n_vectors, sites.joint_start[user], own.covariance
+    for c in range(stride):
+        own.sd[c] = (
+            np.sqrt(max(cells.quirk_variance[c], real(LEAST_QUIRK_VARIANCE))) if c < n else 1
+        )
+    for c in range(n * n_vectors):
+        store(inverse, c, zero_vector(inverse))
+    for c in range(n):
+        for d in range(n):
+            set_number(
+                inverse,
+                c * stride + d,
+                number(sites.joint, start + c * n + d) * number(own.sd, d) * own.sd[c],
+            )
+    log_determinant = invert_one_plus(inverse, n, n_vectors)
+    for part in range(n_vectors):
+        force, sd = zero_vector(inverse), vector(own.sd, part)
+        for c in range(n):
+            row = vector(inverse, c * n_vectors + part)
+            force += row * (own.sd[c] * number(sites.joint, start + n * n + c))
+            store(own.fit_precision, c * n_vectors + part, row / sd * (real(-1) / own.sd[c]))
+            store(inverse, c * n_vectors + part, row * sd * own.sd[c])
+        store(cells.force, part, force / sd)
+    for c in range(n):
+        add_number(own.fit_precision, c * stride + c, real(1) / (own.sd[c] * own.sd[c]))
+        cells.precision[c] = max(number(own.fit_precision, c * stride + c), real(0))
+    multiply(own.fit_precision, (stride, 1), cells.loadings, (n, n, width // LANES), cells.weighted)
+    for c in range(n):
+        cells.force[c] -= total(load(cells.weighted, c, lanes) * load(beliefs.mean, user, lanes))
+    return log_determinant
+
+
+@step
+def predict_cells(
+    user: int, n: int, shared: Shared, beliefs: Beliefs, cells: Cells, own: Joint, lanes: Lanes
+) -> None:
+    """The utilities' mean and covariance, once the taste is known."""
+    width, n_vectors, k = width_of(lanes), _vectors(n), shared.n_columns
+    for c in range(k * n_vectors):
+        store(own.work, c, zero_vector(own.work))
+    for c in range(n):
+        s2, loadings = own.sd[c] * own.sd[c], load(cells.loadings, c, lanes)
+        cells.mean[c] = total(loadings * load(beliefs.mean, user, lanes)) + s2 * cells.force[c]
+        cells.member_variance[c] *= (1 - s2 * cells.precision[c]) ** 2
+        store(own.response, c, loadings - load(cells.weighted, c, lanes) * s2)
+    for a in range(k):
+        for c in range(n):
+            set_number(own.work, a * LANES * n_vectors + c, number(own.response, c * width + a))
+    multiply(own.response, (width, 1), cells.taste_covariance, (n, k, width // LANES), own.cross)
+    multiply(own.cross, (width, 1), own.work, (n, k, n_vectors), own.product)
+    for c in range(n * n_vectors):
+        add_to(own.covariance, c, vector(own.product, c))
+    for c in range((n + 1) * n_vectors):
+        store(own.site, c, zero_vector(own.site))
+
+
+@step
+def _margin(layout: Layout, row: int, n: int, mean: np.ndarray) -> Any:
+    margin = number(mean, layout.pairs[2 * row]) - number(mean, layout.pairs[2 * row + 1])
+    for k in range(layout.delta.shape[1]):
+        margin += layout.delta[row, k] * number(mean, n - layout.delta.shape[1] + k)
+    return margin
+
+
+@step
+def _add_contrast(layout: Layout, row: int, n: int, weight: Any, out: np.ndarray, at: int) -> None:
+    """Add a multiple of ``a``, the row's coefficients on the cells, to ``out[at:]``."""
+    add_number(out, at + layout.pairs[2 * row], weight)
+    add_number(out, at + layout.pairs[2 * row + 1], -weight)
+    for k in range(layout.delta.shape[1]):
+        add_number(out, at + n - layout.delta.shape[1] + k, weight * layout.delta[row, k])
+
+
+@step
+def observe_pairs(
+    user: int, n: int, layout: Layout, shared: Shared, sites: Sites, cells: Cells, own: Joint
+) -> Totals:
+    """Update the sites of a user's pairs, and add them to the new joint site."""
+    real, stride, batch = cells.mean.dtype.type, LANES * _vectors(n), cells.batch
+    n_covariates, totals = layout.delta.shape[1], Totals(0.0, 0.0, 0.0, 0.0)
+    for start in range(layout.row_start[user], layout.pair_stop[user], BATCH):
+        size = min(BATCH, layout.pair_stop[user] - start)
+        for t in range(size):
+            row = start + t
+            first, second = layout.pairs[2 * row] * stride, layout.pairs[2 * row + 1] * stride
+            variance = _margin(layout, row, n, own.covariance[first:]) - _margin(
+                layout, row, n, own.covariance[second:]
+            )
+            for k in range(n_covariates):
+                variance += layout.delta[row, k] * _margin(
+                    layout, row, n, own.covariance[(n - n_covariates + k) * stride :]
+                )
+            set_number(batch, CAVITY_MEAN + t, _margin(layout, row, n, cells.mean))
+            set_number(batch, CAVITY_VARIANCE + t, variance)
+            first, second = layout.pairs[2 * row], layout.pairs[2 * row + 1]
+            set_number(
+                batch,
+                MEMBER_VARIANCE + t,
+                (cells.member_variance[first] + cells.member_variance[second]) * (first != second),
+            )
+        for t in range(size):
+            tau, nu = number(sites.row_precision, start + t), number(sites.row_force, start + t)
+            mean, variance = (
+                number(batch, CAVITY_MEAN + t),
+                max(number(batch, CAVITY_VARIANCE + t), real(0)),
+            )
+            left = max(real(1) - tau * variance, real(0.01))
+            variance /= left
+            set_number(batch, MEMBER_VARIANCE + t, number(batch, MEMBER_VARIANCE + t) / left)
+            set_number(batch, CAVITY_MEAN + t, mean - variance * (nu - tau * mean))
+            set_number(batch, CAVITY_VARIANCE + t, variance)
+        part = match_moments(
+            shared.link, batch, layout.mass[2 * start :], size, shared.repeat_correlation
+        )
+        totals = plus(totals, part)
+        for t in range(size):
+            row, damping = start + t, real(shared.damping)
+            tau, nu, votes = (
+                number(batch, PRECISION + t),
+                number(batch, SHIFT + t),
+                number(batch, VOTES + t),
+            )
+            add_number(sites.row_precision, row, damping * (tau - number(sites.row_precision, row)))
+            add_number(sites.row_force, row, damping * (nu - number(sites.row_force, row)))
+            _add_contrast(layout, row, n, votes * nu, own.site, n * stride)
+            _add_contrast(layout, row, n, votes * tau, own.site, layout.pairs[2 * row] * stride)
+            _add_contrast(
+                layout, row, n, -votes * tau, own.site, layout.pairs[2 * row + 1] * stride
+            )
+            for k in range(n_covariates):
+                weight = votes * tau * layout.delta[row, k]
+                _add_contrast(layout, row, n, weight, own.site, (n - n_covariates + k) * stride)
+    return totals
+
+
+@step
+def _draw(user: int, n: int, layout: Layout, shared: Shared, cells: Cells, own: Joint) -> None:
+    n_vectors, noise_row = _vectors(n), choice.first_noise_row(layout, user)
+    for c in range(n * n_vectors):
+        store(own.work, c, vector(own.covariance, c))
+    cholesky(own.work, n, n_vectors)
+    for c in range(n):
+        choice.set_draws(cells.draws, c, cells.mean[c])
+        for d in range(c + 1):
+            choice.add_noise(
+                cells.draws,
+                c,
+                shared.noise,
+                noise_row + d,
+                number(own.work, d * LANES * n_vectors + c),
+            )
+
+
+@step
+def observe_choices(
+    user: int, n: int, layout: Layout, choices: ChoiceRows, shared: Shared, cells: Cells, own: Joint
+) -> float:
+    """Add the choices' expected Hessian and gradient to the new joint site, and return their loss."""
+    real, n_vectors, n_covariates = cells.mean.dtype.type, _vectors(n), layout.delta.shape[1]
+    slope, stride, contrasts = real(LOGIT_SLOPE[shared.link]), LANES * n_vectors, own.work
+    _draw(user, n, layout, shared, cells, own)
+    row, loss = layout.pair_stop[user], 0.0
+    while row < layout.row_start[user + 1]:
+        size = np.int64(choices.size[row])
+        votes = effective_votes(layout.mass[2 * row], real(shared.repeat_correlation))
+        loss += votes * choice.loser_probabilities(
+            layout, choices.share, (row, size), cells.draws, n, slope, cells.chances
+        )
+        for c in range(size * n_vectors):
+            store(contrasts, c, zero_vector(contrasts))
+        for j in range(size):
+            _add_contrast(layout, row + j, n, real(1), contrasts, j * stride)
+        for j in range(size):
+            chance, margin = (
+                choice.mean_of(cells.chances, j),
+                _margin(layout, row + j, n, cells.mean),
+            )
+            for other in range(size):  # A row of E[diag(p) - p p'].
+                own.product[other] = chance * real(other == j) - choice.mean_product(
+                    cells.chances, j, other
+                )
+            winner, loser = layout.pairs[2 * (row + j)], layout.pairs[2 * (row + j) + 1]
+            for part in range(n_vectors):
+                bent = zero_vector(contrasts)
+                for other in range(size):
+                    bent += vector(contrasts, other * n_vectors + part) * own.product[other]
+                bent *= votes * slope * slope
+                add_to(own.site, winner * n_vectors + part, bent)
+                add_to(own.site, loser * n_vectors + part, bent * real(-1))
+                for k in range(n_covariates):
+                    add_to(
+                        own.site,
+                        (n - n_covariates + k) * n_vectors + part,
+                        bent * layout.delta[row + j, k],
+                    )
+                gradient = vector(contrasts, j * n_vectors + part) * (votes * slope * chance)
+                add_to(own.site, n * n_vectors + part, gradient + bent * margin)
+        row += size
+    return loss
+
+
+@step
+def move_sites(user: int, n: int, shared: Shared, sites: Sites, cells: Cells, own: Joint) -> Any:
+    """Move the joint site towards the new one. Return the nats at stake."""
+    real, n_vectors = cells.mean.dtype.type, _vectors(n)
+    stride, start, damping = LANES * n_vectors, sites.joint_start[user], real(shared.damping)
+    gradient = own.product  # Of the change in the site, at the mean.
+    for c in range(stride):
+        gradient[c] = 0
+    for c in range(n + 1):
+        weight = -cells.mean[c] if c < n else real(1)
+        for d in range(n):
+            gap = number(own.site, c * stride + d) - number(sites.joint, start + c * n + d)
+            add_number(sites.joint, start + c * n + d, damping * gap)
+            add_number(gradient, d, weight * gap)
+    change = zero_vector(gradient)
+    for c in range(n):
+        for part in range(n_vectors):
+            change += (
+                vector(own.covariance, c * n_vectors + part) * vector(gradient, part) * gradient[c]
+            )
+    return total(change)
+
+
+@step
+def add_hessian(
+    n: int, weight: Any, shared: Shared, cells: Cells, own: Joint, out: np.ndarray, lanes: Lanes
+) -> None:
+    """Add ``weight (W - T Cov T') basis``: the user's Hessian in the shared scores, times the basis."""
+    width, k, n_vectors = width_of(lanes), shared.n_columns, shared.basis.shape[1] // LANES
+    basis, projected = own.work, own.site
+    for c in range(n):
+        for part in range(n_vectors):
+            store(
+                basis,
+                c * n_vectors + part,
+                vector(shared.basis, cells.member[c] * n_vectors + part),
+            )
+    multiply(own.fit_precision, (LANES * _vectors(n), 1), basis, (n, n, n_vectors), own.product)
+    multiply(cells.weighted, (1, width), basis, (k, n, n_vectors), projected)
+    multiply(cells.solved, (width, 1), projected, (n, k, n_vectors), basis)
+    for c in range(n):
+        for part in range(n_vectors):
+            row = vector(own.product, c * n_vectors + part) - vector(basis, c * n_vectors + part)
+            add_to(out, cells.member[c] * n_vectors + part, row * weight)
+
+
+@step
+def keep_cells(
+    user: int,
+    n: int,
+    layout: Layout,
+    shared: Shared,
+    sites: Sites,
+    beliefs: Beliefs,
+    cells: Cells,
+    own: Joint,
+    lanes: Lanes,
+) -> None:
+    """Keep the quirks, and the lower triangle of the covariance of the taste and the utilities."""
+    width, k, stride = width_of(lanes), shared.n_columns, LANES * _vectors(n)
+    at, start = beliefs.covariance_start[user], layout.cell_start[user]
+    for a in range(k):
+        for b in range(a + 1):
+            beliefs.covariance[at + b] = number(cells.taste_covariance, a * width + b)
+        at += a + 1
+    for c in range(n):
+        s2, q = own.sd[c] * own.sd[c], cells.precision[c]
+        beliefs.quirk[start + c] = s2 * cells.force[c]
+        sites.cell_precision[start + c] = q / max(1 - s2 * q, 1e-6)
+        for b in range(k):
+            beliefs.covariance[at + b] = number(own.cross, c * width + b)
+        for d in range(c + 1):
+            beliefs.covariance[at + k + d] = number(own.covariance, c * stride + d)
+        at += k + c + 1

@@ -1,0 +1,316 @@
+"""All that users share, and its update from their evidence. See "The shared update" in docs/model.md."""
+
+from copy import copy
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..._engine.rows import aligned_zeros, padded, padded_width
+from ..._likelihoods.choice import noise
+from ..posterior import Population
+from . import repeats
+from .graph import Directions
+from .joint import LEAST_QUIRK_VARIANCE
+from .momentum import Momentum
+from .priors import LOADING, MOST_VARIANCE, QUIRK, SLOPE
+from .regression import Features, Regressor
+from .scores import Scores
+from .state import Evidence, Shared, Sum
+
+# No Newton step on a log variance is longer than this, since its curvature is only an average.
+_LONGEST_LOG_STEP = 0.7
+# Nor is one on a score, where the logistic's curvature can vanish.
+_LONGEST_SCORE_STEP = 4.0
+# Steps on the log scale. A shorter one is not worth a pass over the sites, and the added curvature
+# keeps a handful of rows from calling for the longest.
+_LEAST_SCALE_STEP, _LONGEST_SCALE_STEP, _SCALE_STIFFNESS = 0.03, 0.3, 10.0
+
+
+def shared_of(population: Population, damping: float, basis: np.ndarray | None = None) -> Shared:
+    """The view of a population that the users' update takes."""
+    mean, dtype = population.mean, population.mean.dtype
+    members = aligned_zeros((len(mean), 2, padded_width(mean.shape[1])), dtype)
+    members[:, 0, : mean.shape[1]], members[:, 1, : mean.shape[1]] = mean, population.variance
+    return Shared(
+        members=members,
+        n_columns=mean.shape[1],
+        taste_sd=padded(np.sqrt(population.taste_prior)[None], dtype)[0],
+        quirk_variance=population.quirk_variance.astype(dtype),
+        link=population.link,
+        repeat_correlation=float(population.repeat_correlation),
+        damping=damping,
+        basis=np.zeros((len(mean), 0), dtype) if basis is None else basis,
+        noise=noise(dtype),
+    )
+
+
+def _column_squares(matrix: np.ndarray) -> np.ndarray:
+    return np.einsum("ik,ik->k", matrix, matrix)
+
+
+class Parameters:
+    """The members' beliefs, the learned priors, and the state of their accelerations."""
+
+    def __init__(
+        self,
+        start: Population,
+        directions: Directions,
+        repeat_sums: np.ndarray | None,
+        features: tuple[Features | None, Features | None],
+    ) -> None:
+        self._start, self._repeat_sums = start, repeat_sums
+        self.n_items, self.dtype = start.n_items, start.mean.dtype
+        self.mean, self.variance = start.mean.copy(), start.variance.copy()
+        self.loading_prior = start.item_prior[1:].astype(self.dtype)
+        self.scores = Scores(
+            directions, self.n_items, float(start.item_prior[0]), start.trend_variance
+        )
+        self.quirk_variance = start.quirk_variance.astype(np.float64)
+        self.slope_variance = float(start.taste_prior[0])
+        self.repeat_correlation = start.repeat_correlation
+        self.typical_user = np.eye(1, self.rank + 1)[0]
+        basis = directions.basis
+        self._basis = (
+            padded(basis, self.dtype, -(-basis.shape[1] // 16) * 16) if basis.size else None
+        )
+        self.item_regressor = features[0] and Regressor(features[0], start.item_prior)
+        self.user_regressor = features[1] and Regressor(features[1], start.taste_prior)
+        self._item_means: Any = np.zeros_like(self.mean) if self.item_regressor else None
+        self.restart()
+
+    def copy(self) -> "Parameters":
+        """The same values, without momentum. Arrays are replaced, never changed, so they are shared."""
+        other = copy(self)
+        for name in ("scores", "item_regressor", "user_regressor"):
+            setattr(other, name, copy(getattr(self, name)))
+        other.restart()
+        return other
+
+    def restart(self) -> None:
+        """Forget all momentum."""
+        self._momentum = Momentum(self.mean.shape, self.dtype)
+        self._variance_momentum = Momentum((1, len(self.quirk_variance) + 1), np.dtype(float))
+
+    @property
+    def rank(self) -> int:
+        return self.mean.shape[1] - 1
+
+    @property
+    def item_prior(self) -> np.ndarray:
+        return np.append(self.scores.variance, self.loading_prior).astype(self.dtype)
+
+    @property
+    def taste_prior(self) -> np.ndarray:
+        return np.append(self.slope_variance, np.ones(self.rank)).astype(self.dtype)
+
+    def offsets(self) -> np.ndarray:
+        """The members' means less their prior means."""
+        return self.mean if self._item_means is None else self.mean - self._item_means
+
+    def user_means(self) -> np.ndarray:
+        """The users' prior means: one row for all, or with features one for each."""
+        return np.eye(1, self.rank + 1) + (
+            self.user_regressor.means() if self.user_regressor else 0
+        )
+
+    def population(self) -> Population:
+        n_covariates, columns = len(self.mean) - self.n_items, np.arange(self.rank + 1)
+        errors = np.sqrt(np.diag(self.scores.covariance))[
+            len(self.scores.covariance) - n_covariates :
+        ]
+        return replace(
+            self._start,
+            mean=self.mean,
+            variance=self.variance,
+            item_prior=self.item_prior,
+            typical_user=self.typical_user.astype(self.dtype),
+            taste_prior=self.taste_prior,
+            quirk_variance=self.quirk_variance,
+            coefficient_error=errors,
+            repeat_correlation=self.repeat_correlation,
+            trend_variance=self.scores.trend,
+            item_regression=self.item_regressor and self.item_regressor.result(columns),
+            user_regression=self.user_regressor and self.user_regressor.result(columns),
+        )
+
+    def observe(self, moments: np.ndarray) -> None:
+        """Note the average user, who differs a little from the prior's mean."""
+        self.typical_user = np.eye(1, self.rank + 1)[0] + moments[-2, : self.rank + 1]
+
+    def shared(self, damping: float) -> Shared:
+        return shared_of(self.population(), damping, self._basis)
+
+    def divergence(self, evidence: Evidence) -> float:
+        """The shared parameters' part of the objective."""
+        offsets, prior = self.offsets(), self.loading_prior
+        ratio = self.variance[:, 1:] / prior
+        loadings = (_column_squares(offsets)[1:] / prior).sum() + (ratio - np.log(ratio) - 1).sum(
+            dtype=float
+        )
+        scores = self.scores.divergence(
+            offsets[:, 0].astype(float), evidence.members[:, 1, 0].astype(float)
+        )
+        penalties = (
+            LOADING.penalty(prior)
+            + QUIRK.penalty(self.quirk_variance)
+            + SLOPE.penalty(self.slope_variance)
+        )
+        return float(loadings) / 2 + scores + penalties
+
+    def _regress_items(
+        self, gradient: np.ndarray, precision: np.ndarray
+    ) -> tuple[np.ndarray, float]:
+        """Move the items' prior means. Return the degrees of freedom that this takes, and the gain."""
+        if not self.item_regressor:
+            return np.zeros(self.rank + 1), 0.0
+        items = slice(self.n_items)
+        free = 1 / (1 + self.item_prior * precision[items])
+        force = (gradient[items] + precision[items] * self.offsets()[items]) * free
+        weight = precision[items] * free
+        force -= weight * (force.sum(axis=0) / (weight.sum(axis=0) + 1e-30))
+        change, n_determined, gain = self.item_regressor.learn(force, weight)
+        self._item_means = self._item_means + np.pad(
+            change, ((0, len(self.mean) - len(change)), (0, 0))
+        )
+        return n_determined * (1 - (weight * free).sum(axis=0) / (weight.sum(axis=0) + 1e-30)), gain
+
+    def _step_loadings(
+        self, gradient: np.ndarray, precision: np.ndarray, n_explained: np.ndarray, patient: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Learn the components' priors and variances. Return their gradient and Newton step.
+
+        Column 0 comes along, since whole rows are faster, and is overwritten by the scores'.
+        """
+        offsets, prior = self.offsets(), np.append(self.dtype.type(1), self.loading_prior)
+        pull, least = gradient + precision * offsets, prior * patient
+        for _ in range(2):
+            variance = 1 / (precision + 1 / prior)
+            determined = (np.einsum("ik,ik->k", variance, precision) - n_explained).clip(0)
+            prior = np.maximum(LOADING.mackay(_column_squares(variance * pull), determined), least)
+            prior = prior.astype(self.dtype)
+        self.loading_prior, self.variance = prior[1:], 1 / (precision + 1 / prior)
+        target = self.variance * pull
+        target[: self.n_items] -= np.einsum("ik->k", target[: self.n_items]) / self.n_items
+        return gradient - offsets / prior, target - offsets
+
+    def _step_scores(self, evidence: Evidence, n_explained: float) -> tuple[np.ndarray, np.ndarray]:
+        """Learn the scores' prior and variances. Return their gradient and Newton step."""
+        offset = self.offsets()[:, 0].astype(np.float64)
+        gradient, precision = evidence.members[:, :, 0].T.astype(np.float64)
+        given = offset, gradient, precision, evidence.hessian_basis[:, : self.scores.basis.shape[1]]
+        for _ in range(2):
+            self.scores.learn(offset + self.scores.newton(*given)[1], precision, n_explained)
+        gradient, step = self.scores.newton(*given)
+        self.variance[:, 0] = self.scores.own_variance(precision)
+        return gradient, step / max(np.abs(step).max() / _LONGEST_SCORE_STEP, 1)
+
+    def _learn_members(self, evidence: Evidence, patient: bool, brake: float) -> float:
+        gradient, precision = (
+            np.ascontiguousarray(evidence.members[:, k, : self.rank + 1]) for k in (0, 1)
+        )
+        n_explained, gain = self._regress_items(gradient, precision)
+        before = self.loading_prior
+        gradient, step = self._step_loadings(gradient, precision, n_explained, patient)
+        gradient[:, 0], step[:, 0] = self._step_scores(evidence, n_explained[0])
+        self._scale_gradient = float(np.einsum("ik,ik->", self.mean, gradient))
+        # A component that collapses would be carried through zero and out again.
+        brakes = brake * np.append(1, np.minimum(self.loading_prior / before, 1) ** 4)
+        move, left = self._momentum.move(gradient, step, brakes)
+        self.mean = self.mean + move * self.dtype.type(brake)
+        return gain + left
+
+    def _learn_user_variances(self, evidence: Evidence, n_people: float, brake: float) -> float:
+        """Fisher scoring on the logarithms of the quirks' variances and the slope's."""
+        gradient, step = np.zeros((2, 1, len(self.quirk_variance) + 1))
+        if self.quirk_variance.all():
+            gradient[0, 1:], step[0, 1:] = QUIRK.scoring(self.quirk_variance, *evidence.quirks.T)
+        if rho := self.slope_variance:
+            second, squared_mean = evidence.moments[[0, -1], 0] / rho
+            determined = n_people - (second - squared_mean)
+            score, information = (second - n_people) / rho, determined**2 / n_people / rho**2
+            gradient[0, 0], step[0, 0] = SLOPE.scoring(rho, score, information)
+        self._scale_gradient += 2 * gradient[0, 1:].sum()
+        move, left = self._variance_momentum.move(gradient, step.clip(-0.5, 0.5), brake)
+        growth = np.exp(brake * move[0].clip(-_LONGEST_LOG_STEP, _LONGEST_LOG_STEP))
+        self.slope_variance *= float(growth[0])
+        floor = LEAST_QUIRK_VARIANCE * (self.quirk_variance > 0)
+        self.quirk_variance = np.clip(self.quirk_variance * growth[1:], floor, MOST_VARIANCE)
+        return left
+
+    def regress_users(self, mean: np.ndarray, variance: np.ndarray, people: np.ndarray) -> float:
+        """Move the users' prior means, given their posteriors. Return the nats gained."""
+        assert self.user_regressor
+        prior = self.taste_prior + 1e-30
+        weight = people[:, None] * (1 - variance / prior).clip(0) / prior * (self.taste_prior > 0)
+        force = people[:, None] * (mean - self.user_means()) / prior * (self.taste_prior > 0)
+        force -= weight * (force.sum(axis=0) / (weight.sum(axis=0) + 1e-30))
+        return self.user_regressor.learn(force, weight)[2]
+
+    def learn(self, evidence: Evidence, n_people: float, patient: bool, brake: float) -> float:
+        """Take in the users' evidence. Return an estimate of the nats that were left to gain.
+
+        While `patient`, no component's prior may shrink, so that weak ones have time to form.
+        `brake` shortens every step.
+        """
+        if self._repeat_sums is not None:
+            self.repeat_correlation = repeats.correlation(
+                self._repeat_sums, evidence.totals[Sum.REPEAT_RESIDUAL]
+            )
+        self.gains = (
+            self._learn_members(evidence, patient, brake),
+            self._learn_user_variances(evidence, n_people, brake),
+        )
+        return sum(self.gains)
+
+    def _transform(self, change: np.ndarray) -> None:
+        change = change.astype(self.dtype)
+        self.mean, self.variance = self.mean @ change, self.variance @ change**2
+        self.loading_prior = (self.item_prior @ change**2)[1:]
+        self.scores.variance *= float(change[0, 0]) ** 2
+        self.scores.trend *= float(change[0, 0]) ** 2
+        self._momentum.transform(change)
+        if self.item_regressor:
+            self.item_regressor.transform(change)
+            self._item_means = self._item_means @ change
+
+    def rebase(self, change: np.ndarray, of_tastes: np.ndarray) -> None:
+        """Multiply the members by `change`, and the tastes by its inverse transpose."""
+        self._transform(change)
+        self.slope_variance *= float(of_tastes[0, 0]) ** 2
+        self.typical_user = self.typical_user @ of_tastes
+        if self.user_regressor:
+            self.user_regressor.transform(of_tastes)
+
+    def step_scale(self, evidence: Evidence, brake: float) -> float:
+        """Take a Newton step on a factor common to all utilities, and return that factor.
+
+        Sweeps grow it only slowly. The step is taken only as far as both the rows' calibration and
+        the objective's own gradient ask for it, so it is at rest where the sweeps are.
+        """
+        gradient = min(-evidence.totals[Sum.SCALE_GRADIENT], self._scale_gradient)
+        growth = min(
+            gradient / (evidence.totals[Sum.SCALE_HESSIAN] + _SCALE_STIFFNESS), _LONGEST_SCALE_STEP
+        )
+        room = np.log(MOST_VARIANCE / max(self.quirk_variance.max(), self.item_prior.max())) / 2
+        if (growth := min(growth, room)) < _LEAST_SCALE_STEP or not self._start.personal:
+            return 1.0
+        scale = float(np.exp(brake * growth))
+        self._transform(scale * np.eye(self.rank + 1))
+        self.quirk_variance = self.quirk_variance * scale**2
+        return scale
+
+    def extend(self, draws: np.ndarray, prior: float) -> None:
+        """Add components with this prior variance, starting from standard normal `draws`."""
+        loadings = draws * np.sqrt(prior)
+        self.typical_user = np.append(self.typical_user, np.zeros(draws.shape[1]))
+        rank, new = self.rank, np.full(loadings.shape[1], prior, self.dtype)
+        self._momentum.transform(np.eye(rank + 1, rank + 1 + len(new), dtype=self.dtype))
+        self.mean = np.hstack([self.mean, loadings], dtype=self.dtype)
+        self.variance = np.hstack([self.variance, np.tile(0.1 * new, (len(loadings), 1))])
+        self.loading_prior = np.append(self.loading_prior, new)
+        if self.item_regressor:
+            self.item_regressor.extend(new)
+            self._item_means = np.pad(self._item_means, ((0, 0), (0, len(new))))
+        if self.user_regressor:
+            self.user_regressor.extend(np.ones(len(new)))

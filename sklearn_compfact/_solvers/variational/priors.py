@@ -1,0 +1,48 @@
+"""The learned variances. Each has a hyperprior: a few assumed observations of a typical size.
+
+See "The priors" in docs/model.md.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+# Noise-free orders ask for an infinite scale. At this one the link's own noise no longer matters.
+MOST_VARIANCE = 1e4
+
+
+class Hyperprior(NamedTuple):
+    count: float
+    size: float
+
+    def mackay(self, squares: Any, n_determined: Any) -> Any:
+        """MacKay's update: the squared means, over the number of them that the data determine."""
+        return np.minimum(
+            (squares + self.count * self.size) / (n_determined + self.count), MOST_VARIANCE
+        )
+
+    def scoring(self, variance: Any, score: Any, information: Any) -> tuple[Any, Any]:
+        """The gradient and the Fisher step in the log variance, from twice its score and information."""
+        gradient = (variance * score + self.count * (self.size / variance - 1)) / 2
+        gradient = np.where((variance >= MOST_VARIANCE) & (gradient > 0), 0, gradient)
+        return gradient, 2 * gradient / (
+            variance**2 * information + self.count * (self.size / variance + 1)
+        )
+
+    def penalty(self, variance: Any) -> float:
+        """Its part of the objective. A variance of zero is one that is not learned."""
+        ratio = np.asarray(variance, np.float64).reshape(-1) / self.size
+        ratio = ratio[ratio > 0]
+        return float(self.count / 2 * (np.log(ratio) + 1 / ratio - 1).sum())
+
+
+# Items differ by about half a unit of log-odds until the data say otherwise.
+SCORE = Hyperprior(1, 0.3)
+# The trend along the comparison graph, and a component, must be earned from the data.
+TREND = Hyperprior(1, 0.1)
+LOADING = Hyperprior(1, 0.01)
+# These two have more weight, because a handful of users cannot tell them from noise.
+QUIRK = Hyperprior(4, 0.2)
+SLOPE = Hyperprior(4, 0.05)
+# The fixed prior variance of a covariate's shared score, in its own unit: all but flat.
+COEFFICIENT_VARIANCE = 100.0

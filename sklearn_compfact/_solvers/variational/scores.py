@@ -1,0 +1,95 @@
+"""The shared scores of items and covariates: a joint Newton step, and their learned prior.
+
+See "The shared scores" in docs/model.md.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from .graph import Directions
+from .priors import COEFFICIENT_VARIANCE, SCORE, TREND
+
+
+class Scores:
+    """The prior ``p I + trend (L+)^2`` of the items' scores. A `variance` of 0 holds them at 0."""
+
+    def __init__(self, directions: Directions, n_items: int, variance: float, trend: float) -> None:
+        self.basis, self.trend_share = directions.basis, directions.trend
+        self.n_items, self.variance = n_items, variance
+        self.trend = trend * self.trend_share.any()
+        self._of_items = np.arange(self.basis.shape[1]) < self.basis.shape[1] - len(
+            directions.explained
+        )
+        # How much of each item lies outside the basis, and outside the constant that is left out.
+        self._outside = (1 - 1 / n_items - np.square(self.basis[:n_items]).sum(axis=1)).clip(0)
+        self.covariance = np.diag(self._basis_prior())  # The posterior's, along the basis.
+
+    def _basis_prior(self) -> np.ndarray:
+        return np.where(
+            self._of_items, self.variance + self.trend * self.trend_share, COEFFICIENT_VARIANCE
+        )
+
+    def _prior_force(self, offset: np.ndarray) -> np.ndarray:
+        """The prior's precision times the scores' offset from their prior mean."""
+        along = offset @ self.basis
+        outside = (offset - self.basis @ along) / (self.variance or np.inf)
+        return outside + self.basis @ (along / self._basis_prior())
+
+    def own_variance(self, precision: np.ndarray) -> np.ndarray:
+        """Each score's posterior variance, given all the others."""
+        prior = np.full(len(precision), COEFFICIENT_VARIANCE)
+        prior[: self.n_items] = self.variance
+        return prior / (1 + prior * precision)
+
+    def newton(
+        self,
+        offset: np.ndarray,
+        gradient: np.ndarray,
+        precision: np.ndarray,
+        hessian_basis: np.ndarray,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The posterior's gradient, and a step that is exact along the basis, and diagonal outside."""
+        basis, prior = self.basis, self._basis_prior()
+        gradient = gradient - self._prior_force(offset)
+        # Rounding in the sums can leave the Hessian a little indefinite.
+        values, turn = np.linalg.eigh((basis.T @ hessian_basis + hessian_basis.T @ basis) / 2)
+        self.covariance = np.linalg.inv(turn * np.abs(values) @ turn.T + np.diag(1 / prior))
+        bent = hessian_basis + basis / prior
+        along = self.covariance @ (gradient @ basis)
+        step = (gradient - bent @ along) * self.own_variance(precision) * self._outside.any()
+        step += basis @ (along - self.covariance @ (step @ bent))
+        step[: self.n_items] -= (offset + step)[: self.n_items].mean()
+        return gradient, step
+
+    def _determined(self, precision: np.ndarray) -> tuple[Any, np.ndarray]:
+        """How many scores outside the basis the data determine, and the share of each along it."""
+        odds = self.variance * precision[: self.n_items]
+        along = 1 - np.diag(self.covariance) / self._basis_prior()
+        return (self._outside * odds / (1 + odds)).sum(), along.clip(0)
+
+    def learn(self, offset: np.ndarray, precision: np.ndarray, n_explained: float) -> None:
+        """Update both variances by MacKay's rule. Features take `n_explained` degrees of freedom."""
+        if not self.variance:
+            return
+        prior, along = self._basis_prior(), offset @ self.basis
+        n_outside, determined = self._determined(precision)
+        outside = max(np.square(offset).sum() - np.square(along).sum(), 0)
+        own = self.variance / prior * self._of_items
+        if self.trend:
+            share = self.trend * self.trend_share / prior
+            self.trend = float(
+                TREND.mackay(self.trend * share @ (along**2 / prior), share @ determined)
+            )
+        squares = outside + self.variance * own @ (along**2 / prior)
+        self.variance = float(
+            SCORE.mackay(squares, max(n_outside + own @ determined - n_explained, 0))
+        )
+
+    def divergence(self, offset: np.ndarray, precision: np.ndarray) -> float:
+        """The scores' KL divergence from their prior, and their variances' penalties."""
+        n_outside, determined = self._determined(precision)
+        logs = self._outside @ np.log1p(self.variance * precision[: self.n_items])
+        logs += np.log(self._basis_prior()).sum() - np.linalg.slogdet(self.covariance)[1]
+        divergence = (offset @ self._prior_force(offset) + logs - n_outside - determined.sum()) / 2
+        return float(divergence) + SCORE.penalty(self.variance) + TREND.penalty(self.trend)

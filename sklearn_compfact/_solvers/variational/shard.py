@@ -1,0 +1,210 @@
+"""The seam between the shared parameters and the users.
+
+The shared update sees only sums over users, none larger than the table of items. A shard holds
+some users' comparisons and state, and computes their part of each sum. A local fit is one shard.
+"""
+
+from collections.abc import Callable
+from copy import copy
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from ..._data.comparisons import Comparisons, starts_of
+from ..._engine.dense import drain, times
+from ..._engine.rows import LANES, aligned_zeros, lanes_of, padded, padded_width
+from ..posterior import CellBeliefs, Tastes
+from ..start import Tallies
+from . import graph, hessian, repeats, sweep
+from .state import Beliefs, Evidence, Shared, Sites, Sum
+
+Sums = tuple[Any, ...]
+
+# Joint cells cost the cube of their number. They are used up to one vector of items, and beyond
+# that while they cost about as much as the user's rows do: this many multiplications a row.
+_JOINT_COST = 1000
+# Several covariates, or the items of a choice, are too strongly coupled to be independent.
+_COUPLED_ITEMS = 64
+_MOST_JOINT_ITEMS = 256
+
+
+class Size(NamedTuple):
+    n_users: int
+    n_items: int
+    n_rows: int
+    weight: float  # of all rows, counting each user as the people they stand for
+    n_people: float
+    dtype: np.dtype
+
+
+class Shards(Protocol):
+    """All the users, wherever they are."""
+
+    @property
+    def size(self) -> Size: ...
+
+    def total(self, method: Callable[..., Sums], *args: Any) -> Sums:
+        """Call a method of `Shard` on every shard, and add up the results. Lists are joined."""
+
+    def tastes(self, shared: Shared) -> Tastes:
+        """Collect the users' posteriors."""
+
+
+def has_joint_cells(data: Comparisons) -> np.ndarray:
+    """Which users get one Gaussian over all their cells."""
+    layout = data.layout
+    n_items = (np.diff(layout.cell_start) - data.n_covariates).astype(np.float64)
+    coupled = (layout.pair_stop < layout.row_start[1:]) | (data.n_covariates > 1)
+    affordable = n_items**3 <= _JOINT_COST * np.diff(layout.row_start)
+    return (n_items <= np.where(coupled, _COUPLED_ITEMS, LANES)) | (
+        affordable & (n_items <= _MOST_JOINT_ITEMS)
+    )
+
+
+class Shard(Tallies):
+    """Some users' comparisons, and what is believed about those users.
+
+    `people` is how many people each user stands for, `softness` the mean of ``y (1 - y)``, and
+    `first_user` the number of users in the shards before this one.
+    """
+
+    sites: Sites
+    beliefs: Beliefs
+
+    def __init__(
+        self, data: Comparisons, people: np.ndarray | None = None, softness: float = 0.0
+    ) -> None:
+        super().__init__(data)
+        self.people = np.ones(1, data.dtype) if people is None else people.astype(data.dtype)
+        self.softness, self.first_user = softness, 0
+
+    @cached_property
+    def size(self) -> Size:
+        data, people = self.data, np.broadcast_to(self.people, self.data.n_users)
+        weight, n_people = float((people * data.user_weight).sum()), float(people.sum(dtype=float))
+        return Size(data.n_users, data.n_items, data.n_rows, weight, n_people, data.dtype)
+
+    def fork(self) -> "Shard":
+        """A shard with the same comparisons and a state of its own."""
+        other = copy(self)
+        other.parts = np.zeros((0, 0), self.data.dtype)
+        if hasattr(self, "sites"):
+            other.sites = Sites(*(part.copy() for part in self.sites))
+            other.beliefs = Beliefs(*(part.copy() for part in self.beliefs))
+        return other
+
+    def design(self, stride: int) -> Sums:
+        return (graph.design_matrix(self.data, stride),)
+
+    def repeats(self) -> Sums:
+        return (repeats.sums(self.data, self.softness),)
+
+    def begin(self, prior_mean: np.ndarray, joint: bool) -> Sums:
+        """Forget all sites, and put each user at the prior. `joint` allows joint cells."""
+        data, dtype = self.data, self.data.dtype
+        n_cells = np.diff(data.layout.cell_start) * (has_joint_cells(data) if joint else 0)
+        joint_start, self._widest_joint = starts_of(n_cells * (n_cells + 1)), int(n_cells.max())
+        sizes = data.n_rows, data.n_rows, data.n_cells, data.n_cells, joint_start[-1]
+        self.sites = Sites(*(np.zeros(size, dtype) for size in sizes), joint_start)
+        prior_mean = padded(self._mine(prior_mean), dtype)
+        mean, variance = aligned_zeros((2, data.n_users, prior_mean.shape[1]), dtype)
+        mean[:] = prior_mean
+        cells = np.zeros(data.n_cells, dtype), np.zeros(data.n_cells, dtype)
+        unfinished = np.zeros(0, dtype), joint_start
+        self.beliefs = Beliefs(prior_mean, self.people, mean, variance, *cells, *unfinished)
+        self.counts = np.zeros((0, 0), dtype)
+        return ()
+
+    def _mine(self, table: np.ndarray) -> np.ndarray:
+        """This shard's rows of a table that has one for each user, or one for all."""
+        return table if len(table) == 1 else table[self.first_user :][: self.data.n_users]
+
+    def follow(self, rebase: np.ndarray | None, scale: float, prior_mean: np.ndarray) -> None:
+        """Follow the shared parameters to a new basis, scale of utilities, and prior."""
+        beliefs, sites = self.beliefs, self.sites
+        if rebase is not None:
+            mean, width = beliefs.mean, padded_width(rebase.shape[1])
+            mean = times(padded(mean, mean.dtype, width) if width > mean.shape[1] else mean, rebase)
+            if width != beliefs.mean.shape[1]:
+                mean = padded(mean[:, :width], mean.dtype)
+                beliefs = beliefs._replace(variance=aligned_zeros(mean.shape, mean.dtype))
+            beliefs = beliefs._replace(mean=mean)
+        self.beliefs = beliefs._replace(prior_mean=padded(self._mine(prior_mean), self.data.dtype))
+        if scale != 1:
+            for part, power in (
+                (sites.row_precision, -2),
+                (sites.row_force, -1),
+                (sites.cell_precision, -2),
+                (sites.cell_shift, -1),
+                (sites.joint, -2),
+                (beliefs.fit_variance, 2),
+            ):
+                part *= scale**power
+            n_cells = np.diff(self.data.layout.cell_start)[np.diff(sites.joint_start) > 0]
+            stops = np.unique(sites.joint_start)[1:]
+            shifts = np.repeat(stops - np.cumsum(n_cells), n_cells) + np.arange(n_cells.sum())
+            sites.joint[shifts] *= scale
+
+    def _run(self, shared: Shared, beliefs: Beliefs, finish: bool) -> Evidence:
+        data, width = self.data, beliefs.mean.shape[1]
+        evidence = Evidence(
+            self._accumulators(data.n_members, 2, width),
+            aligned_zeros((data.n_blocks, *shared.basis.shape), data.dtype),
+            aligned_zeros((data.n_blocks, width + 2, width), data.dtype),
+            np.zeros((data.n_blocks, max(1 + data.n_covariates, 4), 2)),
+            np.zeros((data.n_blocks, 8)),  # A cache line for each block.
+        )
+        state = shared, self.sites, beliefs
+        args = data.choices, state, self._widest_joint, evidence, finish, lanes_of(beliefs.mean)
+        data.run(sweep.sweep, *args)
+        return evidence
+
+    def sweep(self, shared: Shared, *follow: Any) -> Sums:
+        """Update the users, and return the fields of their `Evidence`."""
+        if follow:
+            self.follow(*follow)
+        data, parts = self.data, self._run(shared, self.beliefs, finish=False)
+        if shared.basis.shape[1] and not np.diff(self.sites.joint_start).all():
+            state = shared, self.sites, self.beliefs
+            data.run(hessian.add_independent, data.choices, state, parts.hessian_basis)
+        return Evidence(
+            drain(parts.members, data.n_rows),
+            parts.hessian_basis.sum(axis=0, dtype=np.float64),
+            parts.moments.sum(axis=0, dtype=np.float64),
+            parts.quirks.sum(axis=0)[: 1 + data.n_covariates],
+            parts.totals.sum(axis=0)[: len(Sum)],
+        )
+
+    def settle(self, shared: Shared) -> Sums:
+        """Update the users, and return only the nats that they had left to gain."""
+        parts = self._run(shared, self.beliefs, finish=False)
+        parts.members[:] = 0
+        return (parts.totals[:, Sum.GAIN].sum(),)
+
+    def posteriors(self, n_columns: int) -> Sums:
+        """Each user's mean, variance and weight as a person."""
+        mean, variance = self.beliefs.mean[:, :n_columns], self.beliefs.variance[:, :n_columns]
+        return [mean], [variance], [np.broadcast_to(self.people, len(mean))]
+
+    def tastes(self, shared: Shared) -> Tastes:
+        """The users' posteriors after the last sweep, which `shared` was given to."""
+        beliefs, k, start = self.beliefs, shared.n_columns, self.sites.joint_start
+        n_cells = np.diff(self.data.layout.cell_start)
+        sizes = (k + n_cells) * (k + n_cells + 1) // 2 * (np.diff(start) > 0)
+        beliefs = beliefs._replace(
+            covariance=np.empty(sizes.sum(), self.data.dtype), covariance_start=starts_of(sizes)
+        )
+        if len(beliefs.covariance):
+            self._run(shared, beliefs, finish=True)
+        prior_mean = beliefs.prior_mean[:, :k] - np.eye(1, k, dtype=self.data.dtype)
+        return Tastes(
+            beliefs.mean[:, :k].copy(),
+            beliefs.variance[:, :k].copy(),
+            prior_mean
+            if len(prior_mean) == len(sizes)
+            else np.zeros((len(sizes), k), prior_mean.dtype),
+            CellBeliefs(beliefs.quirk, self.sites.cell_precision, beliefs.fit_variance),
+            beliefs.covariance_start,
+            beliefs.covariance,
+        )
