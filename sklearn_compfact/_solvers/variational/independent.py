@@ -256,7 +256,8 @@ def observe_choices(
             chance = sites.row_precision[row + j] = choice.mean_of(chances, j)
             own.gradient[layout.pairs[2 * (row + j)]] += votes * slope * chance
             own.gradient[layout.pairs[2 * (row + j) + 1]] -= votes * slope * chance
-            if (other := layout.pairs[2 * (row + j) + 1 - side]) != common:
+            other = layout.pairs[2 * (row + j) + 1 - side]
+            if other != common:
                 own.curvature[other] += (
                     votes * slope * slope * (chance - choice.mean_product(chances, j, j))
                 )
