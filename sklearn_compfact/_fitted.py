@@ -14,13 +14,15 @@ from sklearn.utils import Tags
 from ._data.ids import Column, Place
 from ._data.schema import Schema
 from ._data.table import Table, column_place, read_table, split_columns
+from ._data.vocabulary import Vocabulary
 from ._engine.threads import ThreadLimit
 from ._likelihoods.links import probability
 from ._limits import MAX_QUESTIONS, MAX_ROWS, check_limit
 from ._model import newcomers
+from ._model.board_questions import board_questions
 from ._model.fold_in import fold_in
 from ._model.model import Model
-from ._model.questions import best_questions
+from ._model.questions import user_questions
 from ._parameters import check_choice, check_count, check_flag, check_sampled, check_threads
 from ._snapshot import Rows, Snapshot, flatten
 from ._solvers.contract import Record
@@ -395,31 +397,44 @@ class FittedFactorization(ClassifierMixin, BaseEstimator):
         return self._add(1, features)
 
     def suggest_pairs(self, user: Any, n: int = 1, *, candidates: Any = None) -> Columns:
-        """The comparisons whose answers would teach the model most about one user.
+        """The comparisons whose answers would teach most about one user, or about the leaderboard.
 
         Parameters
         ----------
-        user : id
-            A known user, or a newcomer.
+        user : id or None
+            A known user, or a newcomer. None asks for the pairs that would most narrow the widest
+            intervals of the leaderboard, to be shown to anyone.
         n : int, default=1
-            The number of pairs. They are chosen to complement each other.
+            The number of pairs. They are distinct, and chosen to complement each other.
         candidates : ids, default=None
-            Choose among these items only.
+            Choose among these items only. One that was not seen in training is a new item.
 
         Returns
         -------
         columns : dict of ndarray
-            ``user``, ``first``, ``second``, and the expected ``information`` in nats.
+            ``user`` (if one was given), ``first``, ``second``, and the expected ``information``
+            in nats.
         """
         now = self._snapshot()
         model, n = now.model, check_count("n", n, 1, MAX_QUESTIONS)
-        column, code = now.users(flatten(user)[0], Place("user"))
-        if len(code) != 1:
-            raise ValueError(f"suggest_pairs takes one user. Got {len(code)}.")
-        pairs, information = best_questions(model, code, n, np.flatnonzero(now.allowed(candidates)))
-        first, second = model.items.ids[pairs.T]
-        users = column.ids.repeat(len(pairs))
-        return {"user": users, "first": first, "second": second, "information": information}
+        if user is not None:
+            column, code = now.users(flatten(user)[0], Place("user"))
+            if len(code) != 1:
+                raise ValueError(f"suggest_pairs takes one user, or None. Got {len(code)}.")
+        ids, codes = model.items.ids, np.arange(len(model.items))
+        if candidates is not None:
+            ids = Vocabulary.of(now.items(flatten(candidates)[0], Place("candidates"))[0]).ids
+            codes = model.items.find(ids)
+        with self._threads():
+            if len(ids) < 2:
+                pairs, information = np.zeros((0, 2), np.intp), np.zeros(0)
+            elif user is None:
+                pairs, information = board_questions(model, n, codes)
+            else:
+                pairs, information = user_questions(model, code, n, codes)
+        first, second = ids[pairs.T]
+        users = {} if user is None else {"user": column.ids.repeat(len(pairs))}
+        return {**users, "first": first, "second": second, "information": information}
 
 
 def model_of(estimator: Any) -> Model:

@@ -1,6 +1,7 @@
-"""Choosing the comparisons whose answers would teach most about one user."""
+"""The comparisons whose answers would teach most about one user. See "Questions" in docs/model.md."""
 
 from math import isqrt
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,65 +10,123 @@ from .._solvers.posterior import Population
 from .model import Model
 from .users import Users
 
-# Pairs are sought among the items about which the user's taste is least certain.
+# Pairs are sought among this many items: those whose utilities are least certain.
 _SHORTLIST = 192
-# A quirk tells about one item, and a taste about all of them.
-_QUIRK_WORTH = 0.02
 
 
-def _posterior(population: Population, mine: Users) -> tuple[np.ndarray, ...]:
-    """The user's covariance, mean item, seen items, and the free share of each of those."""
-    rank = population.rank
-    seen = mine.cell_item.astype(np.int64)[: mine.tastes.cells.shape[1]]
-    curvature = mine.tastes.cells[1].astype(np.float64)
-    free = 1 / (1 + population.quirk_variance * curvature)
-    precision, items = curvature * free, frozen(population, seen)
-    mean, variance = items.item_mean[:, :rank], items.item_variance[:, :rank]
-    centre = precision @ mean / max(precision.sum(), 1e-12)
-    matrix = ((mean - centre).T * precision) @ (mean - centre)
-    matrix += np.diag(population.user_precision + precision @ variance)
-    return np.linalg.inv(matrix), centre, seen, free
+class _Belief(NamedTuple):
+    """Utilities as ``loadings @ z``, plus independent parts. The taste begins `z`."""
+
+    covariance: np.ndarray  # of z
+    loadings: np.ndarray  # (n_candidates, len(z))
+    free: np.ndarray  # (n_candidates,): the share of each independent part that is left
 
 
-def best_questions(
+def cell_precision(population: Population, users: Users) -> np.ndarray:
+    """How much each cell's comparisons say of its utility."""
+    if population.bayesian or not len(users.history.columns.mass):
+        return users.cells.columns.precision.astype(np.float64)
+    # A point estimate keeps no beliefs. A vote is taken to be an even one.
+    rows, even = users.rows(), fisher_information(population.link, 0.0)
+    votes = rows.mass.sum(axis=1).repeat(2)
+    return even * np.bincount(rows.items.ravel(), votes, users.cells.start[-1])
+
+
+def _joint_belief(
+    mine: Users, loadings: np.ndarray, seen: np.ndarray, cells: np.ndarray
+) -> _Belief:
+    """`z` is the taste and then the cells' utilities, whose covariance the model keeps."""
+    n_columns, n_cells = loadings.shape[1], mine.cells.start[-1]
+    covariance = np.zeros((n_columns + n_cells,) * 2)
+    lower = np.tril_indices(len(covariance))
+    covariance[lower] = covariance.T[lower] = mine.covariance.columns.values
+    loadings, free = np.pad(loadings, ((0, 0), (0, n_cells))), np.ones(len(loadings))
+    loadings[seen], free[seen] = np.eye(len(covariance))[n_columns + cells], 0
+    return _Belief(covariance, loadings, free)
+
+
+def _independent_belief(
+    population: Population, mine: Users, loadings: np.ndarray, seen: np.ndarray, cells: np.ndarray
+) -> _Belief:
+    """`z` is the taste. A seen item follows it only as far as its own evidence lets it."""
+    member, precision = mine.cells.columns.member, cell_precision(population, mine)
+    cell_free = 1 / (1 + population.quirk_variance[0] * precision)
+    known = member < population.n_items
+    weight, rows = (precision * cell_free)[known], population.mean[member[known]]
+    centre = weight @ rows / max(weight.sum(), 1e-12)
+    evidence = ((rows - centre).T * weight) @ (rows - centre)
+    evidence += np.diag(weight @ population.variance[member[known]])
+    sd = np.sqrt(population.taste_prior)
+    covariance = np.linalg.inv(np.eye(len(sd)) + sd * evidence * sd[:, None]) * sd * sd[:, None]
+    free = np.ones(len(loadings))
+    free[seen] = cell_free[cells]
+    return _Belief(covariance, (loadings - centre) * free[:, None], free)
+
+
+def _belief(model: Model, user: np.ndarray, candidates: np.ndarray) -> tuple[_Belief, np.ndarray]:
+    """What is known of the user's utilities, and the mean square of each part of their taste."""
+    ((cohort, _, code),) = model.by_cohort(user)
+    mine, population = cohort.users.take(code[code >= 0]), model.population
+    n_columns, member = population.rank + 1, mine.cells.columns.member
+    loadings = model.catalogue.common.members[candidates, 0, :n_columns].astype(np.float64)
+    seen = np.flatnonzero(np.isin(candidates, member))
+    cells = np.searchsorted(member[member < population.n_items], candidates[seen])
+    mean, variance = cohort.table[code[0], :, :n_columns]
+    if len(mine.covariance.columns.values):
+        return _joint_belief(mine, loadings, seen, cells), mean**2 + variance
+    return _independent_belief(population, mine, loadings, seen, cells), mean**2 + variance
+
+
+def _spread(population: Population) -> np.ndarray:
+    """`R` such that ``|change @ R|`` is how far a change of taste moves the items' utilities."""
+    items = population.item_mean - population.item_mean.mean(axis=0)
+    values, turn = np.linalg.eigh((items.T @ items).astype(np.float64) / len(items))
+    return turn * np.sqrt(values.clip(0))
+
+
+def _gaps(gram: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    own = np.diag(gram)
+    return np.maximum(own[first] + own[second] - 2 * gram[first, second], 0)
+
+
+def user_questions(
     model: Model, user: np.ndarray, n: int, candidates: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Pick up to `n` pairs of candidates, each given that the earlier ones will be answered.
 
-    An answer's worth is its squared correlation with the uncertain part of the taste. Return the
-    pairs and the information, in nats, that this correlation amounts to.
+    An answer is worth the variance that it is expected to take from the user's utilities, over all
+    items. Return the pairs, as positions in `candidates`, and each answer's information in nats.
     """
-    population, rank = model.population, model.population.rank
-    ((cohort, _, code),) = model.by_cohort(user)
-    covariance, centre, seen, seen_free = _posterior(population, cohort.users.take(code[code >= 0]))
-    free = np.ones(len(model.items))
-    free[seen] = seen_free
-    # How each candidate's utility follows the taste: a seen item follows its own evidence instead.
-    loadings = (population.item_mean[candidates, :rank] - centre) * free[candidates, None]
-    doubt = ((loadings @ covariance) * loadings).sum(axis=1) + 1e-6 * free[candidates]
+    population, n_columns = model.population, model.population.rank + 1
+    (covariance, loadings, free), square = _belief(model, user, candidates)
+    # How each utility covaries with the taste, in the units of the items' utilities.
+    reach = loadings @ (covariance[:, :n_columns] @ _spread(population))
     size = min(len(candidates), max(_SHORTLIST, 2 * isqrt(2 * n)))
-    short = np.sort(np.argpartition(-doubt, size - 1)[:size]) if size else candidates
-    items, loadings = candidates[short], loadings[short]
+    doubt = np.square(reach - reach.mean(axis=0)).sum(axis=1) + 1e-9 * free
+    short = np.sort(np.argpartition(-doubt, size - 1)[:size])
+    items, loadings, free, reach = candidates[short], loadings[short], free[short], reach[short]
 
-    square = np.square(cohort.table[code[0], 0, : rank + 1])
+    gram = loadings @ covariance @ loadings.T + np.diag(free * population.quirk_variance[0])
+    quirk = free * population.quirk_variance[0]
+    noise = free**2 * (model.catalogue.common.members[items, 1, :n_columns] @ square)
     utility = model.utilities(np.repeat(user, size), items.astype(np.int32))[0]
-    quirk = free[items] * population.quirk_variance
-    noise = quirk + free[items] ** 2 * (population.item_variance[items] @ square)
     first, second = np.triu_indices(size, 1)
-    gap, gram = utility[first] - utility[second], loadings @ covariance @ loadings.T
+    gap, noise = utility[first] - utility[second], noise[first] + noise[second]
     asked: list[int] = []
     information = []
     for _ in range(min(n, len(first))):
-        own = np.diag(gram)
-        variance = np.maximum(own[first] + own[second] - 2 * gram[first, second], 0)
-        heat = 1 + FLATTENING[population.link] * (variance + noise[first] + noise[second])
+        variance = _gaps(gram, first, second)
+        heat = 1 + FLATTENING[population.link] * (variance + noise)
         sharpness = fisher_information(population.link, gap / np.sqrt(heat)) / heat
-        worth = sharpness * (variance + _QUIRK_WORTH * (quirk[first] + quirk[second]) + 1e-9)
+        # A quirk tells of one item, and a taste of all. With neither, the closest pair comes first.
+        own = (quirk[first] ** 2 + quirk[second] ** 2) / population.n_items
+        worth = sharpness * (_gaps(reach @ reach.T, first, second) + own + 1e-12)
         worth[asked] = -1
-        pair = int(worth.argmax())
-        asked.append(pair)
-        information.append(-np.log1p(-worth[pair]) / 2)
-        column = gram[:, first[pair]] - gram[:, second[pair]]
+        asked.append(pair := int(worth.argmax()))
+        information.append(-np.log1p(-sharpness[pair] * variance[pair]) / 2)
+        i, j = first[pair], second[pair]
+        column = gram[:, i] - gram[:, j]
+        reach -= sharpness[pair] * np.outer(column, reach[i] - reach[j])
         gram -= sharpness[pair] * np.outer(column, column)
-        quirk[[first[pair], second[pair]]] *= 0.8
-    return np.column_stack([items[first[asked]], items[second[asked]]]), np.array(information)
+        quirk[[i, j]] *= 1 - sharpness[pair] * quirk[[i, j]]
+    return np.column_stack([short[first[asked]], short[second[asked]]]), np.array(information)

@@ -6,6 +6,9 @@ import numpy as np
 
 from .._fitted import Columns, model_of
 
+# Cells at a time, so that their rows of factors take little memory.
+_BLOCK = 1 << 16
+
 
 def taste_deviation(estimator: Any) -> Columns:
     """How far each user's taste is from the average user's.
@@ -14,17 +17,29 @@ def taste_deviation(estimator: Any) -> Columns:
     -------
     columns : dict of ndarray
         ``user``, ``deviation`` and ``n_comparisons`` (the total weight), furthest first. The
-        deviation is the root mean square, over items, of the difference in low-rank utility.
+        deviation is the standard deviation, over all items, of the user's utility less the average
+        user's. It counts the slope on the shared score, the factors and the quirks.
     """
     model = model_of(estimator)
-    offsets = (model.users.tastes.mean - model.population.typical_user)[:, :-1]
-    items = model.population.item_mean[:, :-1].astype(np.float64)
-    items -= items.mean(axis=0)
-    deviation = np.sqrt(np.abs(((offsets @ (items.T @ items)) * offsets).sum(axis=1)) / len(items))
+    users, population = model.users, model.population
+    offsets = users.people.mean - population.typical_user.astype(np.float64)
+    items = population.item_mean - population.item_mean.mean(axis=0, dtype=np.float64)
+    squares = ((offsets @ (items.T @ items)) * offsets).sum(axis=1)
+
+    cells = users.cells.columns
+    quirky = np.flatnonzero((cells.member < len(items)) & cells.shown & (cells.quirk != 0))
+    owner, item, quirk = users.cells.owners()[quirky], cells.member[quirky], cells.quirk[quirky]
+    fit = np.empty(len(quirky))
+    for start in range(0, len(quirky), _BLOCK):
+        block = slice(start, start + _BLOCK)
+        fit[block] = np.einsum("ck,ck->c", offsets[owner[block]], items[item[block]])
+    squares += np.bincount(owner, quirk * (quirk + 2 * fit), len(users))
+    squares -= np.bincount(owner, quirk, len(users)) ** 2 / len(items)
+
+    deviation = np.sqrt(squares.clip(0) / len(items))
     order = np.argsort(-deviation, kind="stable")
-    users = model.users
     return {
         "user": users.vocabulary.ids[order],
         "deviation": deviation[order],
-        "n_comparisons": users.weight[order],
+        "n_comparisons": users.people.weight[order],
     }
