@@ -8,11 +8,11 @@ import numpy as np
 from sklearn.callback import CallbackSupportMixin, with_callbacks
 from sklearn.exceptions import ConvergenceWarning
 
+from ._choosing import ChoosingMixin
 from ._data.comparisons import group_sizes, item_groups
 from ._data.schema import Schema
 from ._data.table import Table
 from ._described import Described
-from ._fitted import FittedFactorization
 from ._model.fitting import Observer, Problem, require_evidence
 from ._model.model import Model
 from ._parameters import check_settings
@@ -30,7 +30,7 @@ def warn_of_separate_groups(labels: np.ndarray) -> None:
         )
 
 
-class BaseFactorization(CallbackSupportMixin, FittedFactorization):
+class BaseFactorization(CallbackSupportMixin, ChoosingMixin):
     """What the two estimators share of fitting."""
 
     init: Any
