@@ -162,7 +162,8 @@ def design(name: str, rng: Rng) -> tuple[np.ndarray, np.ndarray, np.ndarray, Any
         if "prompts" in name:
             groups = np.column_stack([X[:, 0], rng.integers(40, size=4000)])
             extra, sd = extra + quirks(rng, X, groups[:, 1], 0.5), 1.0
-        return X, outcomes(rng, X, scores, extra), over_people(X, scores, sd), groups
+        truth = scores if "utility" in name else over_people(X, scores, sd)
+        return X, outcomes(rng, X, scores, extra), truth, groups
     y = outcomes(rng, X, scores)
     if name.endswith("ties"):
         p, luck = expit(scores[X[:, 1]] - scores[X[:, 2]]), rng.random(len(X))
@@ -184,6 +185,7 @@ def coverage() -> Rows:
         "50 voters with tastes",
         "Voters with tastes, of very uneven activity",
         "40 voters with tastes, and 40 prompts",
+        "50 voters with tastes, taken for the average user's utility",
     ):
         rng, runs = np.random.default_rng(0), []
         for _ in range(300):
