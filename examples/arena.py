@@ -1,10 +1,12 @@
-"""An arena: a leaderboard with intervals, the position bias, and the judges who differ.
+"""An arena: a style-controlled leaderboard, and an audit of the judges.
 
 Usage: python examples/arena.py VOTES.csv [JUDGE LEFT RIGHT WINNER]
 
 The four names are the file's columns, by default worker, left, right and winner. Those suit
 crowd-comparisons.csv of LLMFAO, by Dmitry Ustalov and the crowd workers who voted, published under
 CC BY 4.0 at https://github.com/dustalov/llmfao.
+
+Further columns in pairs, such as left_length and right_length, are styles to hold equal.
 """
 
 import csv
@@ -25,10 +27,14 @@ as_text = {
     "skipinitialspace": True,
     "encoding": "utf-8-sig",
 }
-columns = sys.argv[2:] or ("worker", "left", "right", "winner")
+judge, left, right, winner = sys.argv[2:] or ("worker", "left", "right", "winner")
 try:
     votes = pd.read_csv(sys.argv[1], sep=None, engine="python", **as_text)
-    X, y, _, groups = convert.from_outcomes(votes, *columns, blanks="skip")
+    names = [name.removeprefix(f"{left}_") for name in votes if name.startswith(f"{left}_")]
+    styles = {k: (f"{left}_{k}", f"{right}_{k}") for k in names if f"{right}_{k}" in votes}
+    X, y, _, groups = convert.from_outcomes(
+        votes, judge, left, right, winner, covariates=styles, blanks="skip"
+    )
 except (OSError, ValueError, csv.Error) as error:
     sys.exit(f"{sys.argv[1]}: {error}")
 
@@ -39,13 +45,15 @@ for name, estimator in (("personal tastes", model), ("one global ranking", share
     chances = estimator.fit(X[train], y[train]).predict_proba(X[test])
     print(f"Held-out log-loss, {name}: {metrics.pairwise_log_loss(y[test], chances):.3f}")
 
-board = inspection.leaderboard(model, X, y, random_state=0)
-print("\nThe best ten, with 90% intervals:")
-print(pd.DataFrame(board).head(10).round(2).to_string(index=False))
+board = inspection.leaderboard(model, X, y, scale="elo")
+print(f"\nThe best ten, with 90% intervals and equal {', '.join([*styles, 'position'])}:")
+print(pd.DataFrame(board).head(10).to_string(index=False, float_format="{:.0f}".format))
 print(f"\nThe left side's advantage, in log-odds: {model.fit(X, y).position_bias_:+.2f}")
-print("\nThe judges furthest from the average:")
-print(pd.DataFrame(inspection.taste_deviation(model)).head().round(2).to_string(index=False))
+print("\nThe most suspicious judges:")
+print(pd.DataFrame(inspection.audit_users(model, X, y)).head().round(2).to_string(index=False))
 
 Path("output").mkdir(exist_ok=True)
 plot.LeaderboardDisplay.from_leaderboard(board).figure_.savefig("output/leaderboard.png")
-print("\nWrote output/leaderboard.png")
+wins = inspection.win_probabilities(model, X, y)
+plot.WinMatrixDisplay.from_probabilities(wins).figure_.savefig("output/wins.png")
+print("\nWrote output/leaderboard.png and output/wins.png")
