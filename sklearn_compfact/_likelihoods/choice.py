@@ -43,7 +43,7 @@ def first_noise_row(layout: Layout, user: int) -> int:
 
 
 @step
-def loser_probabilities(
+def loser_chances(
     layout: Layout,
     share: np.ndarray,
     rows: tuple[int, int],

@@ -1,7 +1,7 @@
 """The likelihood of a pair, taken in by expectation propagation.
 
-Each row has a Gaussian site ``exp(shift m - precision m^2 / 2)`` on its margin ``m``, which stands
-for one of its votes. The equations are under "Pairs" in docs/model.md.
+Each row has a Gaussian site on its margin, which stands for one of its votes.
+The equations are under "Pairs" in docs/model.md.
 """
 
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ BATCH = 128
 # Where each field of a batch begins. They share one array, so that the compiler can tell that they
 # do not overlap, and vectorises. The cavity goes in; the rest comes out, for one vote.
 CAVITY_MEAN, CAVITY_VARIANCE, MEMBER_VARIANCE, WINS, LOSSES = range(0, 5 * BATCH, BATCH)
-PRECISION, SHIFT, VOTES, BATCH_SIZE = range(5 * BATCH, 9 * BATCH, BATCH)
+PRECISION, FORCE, VOTES, BATCH_SIZE = range(5 * BATCH, 9 * BATCH, BATCH)
 
 
 class Totals(NamedTuple):
@@ -45,50 +45,40 @@ def effective_votes(weight: Any, correlation: Any) -> Any:
 @step
 def _match_moments(link: int, batch: np.ndarray, size: int, correlation: Any) -> Totals:
     real = batch.dtype.type
-    one, flattening = real(1), real(FLATTENING[1] if link == PROBIT else FLATTENING[0])
-    sharpening = real(SHARPENING[1] if link == PROBIT else SHARPENING[0])
+    one, flattening = real(1), real(FLATTENING[PROBIT] if link == PROBIT else FLATTENING[LOGISTIC])
+    sharpening = real(SHARPENING[PROBIT] if link == PROBIT else SHARPENING[LOGISTIC])
+    # Near an even margin, the probit loss's slope is about 1.6 times the residual.
+    to_residual = real(1.6**-2 if link == PROBIT else 1)
     loss = scale_gradient = scale_hessian = repeat_residual = real(0)
     for t in range(size):
         mean, variance = number(batch, CAVITY_MEAN + t), number(batch, CAVITY_VARIANCE + t)
         wins, losses = number(batch, WINS + t), number(batch, LOSSES + t)
-        weight = wins + losses + real(1e-30)
         # A row lighter than one vote is one weak vote; a heavier one is several whole votes.
-        unit = one / max(weight, one)
-        votes = max(effective_votes(weight, correlation), one)
-        blurred = variance + number(batch, MEMBER_VARIANCE + t)
-        margin, rise, bend = expected_margin(mean, blurred, flattening, sharpening)
+        unit = one / max(wins + losses, one)
+        votes = max(effective_votes(wins + losses, correlation), one)
+        of_members = number(batch, MEMBER_VARIANCE + t)
+        margin, rise, bend = expected_margin(mean, variance + of_members, flattening, sharpening)
         value, slope, curvature = cross_entropy(link, margin, wins * unit, losses * unit)
         # Far on the wrong side the curvature vanishes, and many votes would fling the margin away.
-        curvature = max(curvature, abs(slope) * (one - unit) * real(1 / 16))
+        curvature = rise * rise * max(curvature, abs(slope) * (one - unit) * real(1 / 16))
         # The members' variance is averaged over, which flattens the chance but not the force.
         shrink = one / (one + flattening * variance)
-        gain = np.sqrt(shrink * (one + flattening * blurred))
+        gain = np.sqrt(one + flattening * shrink * of_members)
         alpha = -gain * rise * slope
-        beta = gain * max(
-            rise * rise * curvature + bend * slope, real(0.25) * rise * rise * curvature
-        )
+        beta = gain * max(curvature + bend * slope, real(0.25) * curvature)
         left = max(one - beta * variance, real(0.01))
         set_number(batch, PRECISION + t, beta / left)
-        set_number(batch, SHIFT + t, (alpha + beta * mean) / left)
+        set_number(batch, FORCE + t, alpha)
         set_number(batch, VOTES + t, votes)
-        loss += votes * (
-            gain * value
-            - real(0.5)
-            * ((alpha * alpha - beta) * variance + beta * (blurred - variance) - logarithm(left))
-        )
-        stretch = mean * shrink
-        scale_gradient -= votes * (alpha * mean - beta * (blurred - variance)) * shrink
-        scale_hessian += votes * beta * stretch * stretch
-        # The residual, and the posterior's doubt about the chance. A probit's slope is about 1.6 times a residual.
-        doubt = (curvature * rise) ** 2 * variance / (one + votes * beta * variance)
-        repeat_residual += (
-            (one - unit) * (slope * slope + doubt) * real(0.4 if link == PROBIT else 1)
-        )
+
+        divergence = (alpha * alpha - beta) * variance - logarithm(left) + beta * of_members
+        loss += votes * (gain * value - real(0.5) * divergence)
+        scale_gradient -= votes * shrink * (alpha * mean - beta * of_members)
+        scale_hessian += votes * beta * (shrink * mean) ** 2
+        repeat_residual += (one - unit) * slope * slope * to_residual
+    sums = loss, scale_gradient, scale_hessian, repeat_residual
     return Totals(
-        np.float64(loss),
-        np.float64(scale_gradient),
-        np.float64(scale_hessian),
-        np.float64(repeat_residual),
+        np.float64(sums[0]), np.float64(sums[1]), np.float64(sums[2]), np.float64(sums[3])
     )
 
 

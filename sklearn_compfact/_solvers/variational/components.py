@@ -65,7 +65,9 @@ class Components:
         fading = np.abs(share - last) * (1 - share.clip(max=1)) ** 2 / (share + 2 * _LEAST_SHARE)
         self.drift = float(fading.max(initial=0))
 
-    def revise(self, parameters: Parameters, moments: np.ndarray) -> np.ndarray | None:
+    def revise(
+        self, parameters: Parameters, moments: np.ndarray, n_people: float
+    ) -> np.ndarray | None:
         """Turn, sort, drop or add components. Return the matrix that the tastes must follow."""
         n_columns, strength = parameters.rank + 1, self._share * parameters.loading_prior
         change, order = np.eye(n_columns), np.arange(parameters.rank)
@@ -76,6 +78,8 @@ class Components:
         ):
             # The slopes' mean is 1 by definition, and sweeps would restore that only slowly.
             change[0, 0] = np.clip(1 + moments[-2, 0], 0.7, 1.4)
+            if parameters.rank and parameters.scores.variance:
+                change[1:, 0] = parameters.centring(moments[-2, 1:n_columns], n_people)
             if parameters.rank:
                 change[1:, 1:] = _principal_axes(parameters.mean, moments[1:n_columns, 1:n_columns])
         else:

@@ -17,9 +17,9 @@ from ..._likelihoods.pair import (
     BATCH,
     CAVITY_MEAN,
     CAVITY_VARIANCE,
+    FORCE,
     MEMBER_VARIANCE,
     PRECISION,
-    SHIFT,
     VOTES,
     Totals,
     effective_votes,
@@ -30,19 +30,21 @@ from .state import Beliefs, Cells, Shared, Sites
 
 # Keeps a decided cell's precision clear of zero, which the kernel divides by.
 _LEAST_PRECISION = 1e-12
-# Where each field of a batch of sides begins: first for the first items, then for the second.
-_ODDS, _SPREAD, _BLUR, _VARIANCE, _MESSAGE, _MARGIN, SIDES_SIZE = range(0, 14 * BATCH, 2 * BATCH)
+# Where each field of `Independent.sides` begins: a batch of first items, then one of second items.
+_ODDS, _OF_TASTE, _OF_MEMBER, _CAVITY, _MESSAGE, _MARGIN, SIDES_SIZE = range(
+    0, 14 * BATCH, 2 * BATCH
+)
 
 
 class Independent(NamedTuple):
     """A thread's working space for such a user."""
 
-    fit: np.ndarray  # (n,): the part of each utility that the taste explains
+    fit: np.ndarray  # (n,): f, the part of each utility that the taste explains
     pull: np.ndarray  # (n,): each quirk over its variance, before this update
     odds: np.ndarray  # (n,): the site's precision times the quirk variance
-    gradient: np.ndarray  # (n,): of the log-likelihood in the utility
-    curvature: np.ndarray  # (n,)
-    sides: np.ndarray
+    gradient: np.ndarray  # (n,): g, of the log-likelihood in the utility
+    curvature: np.ndarray  # (n,): h
+    sides: np.ndarray  # what a batch of rows knows of its cells
 
 
 @step
@@ -52,9 +54,20 @@ def _balance(force: np.ndarray, precision: np.ndarray, n_items: int) -> None:
     for c in range(n_items):
         net += number(force, c)
         weight += number(precision, c)
-    net /= weight + force.dtype.type(_LEAST_PRECISION)
+    net /= weight + force.dtype.type(1e-30)
     for c in range(n_items):
         add_number(force, c, -net * number(precision, c))
+
+
+@step
+def _pinning(h: Any, s2: Any) -> Any:
+    """How far a quirk's pull gives way when its fit moves between two sweeps.
+
+    The site alone would say ``q``. But partners may have moved alike, as along a ladder, so only
+    a cell that its rows pin down gives way that far.
+    """
+    free = type(h)(1) / (type(h)(1) + s2 * h)
+    return h * free * (type(h)(1) - free)
 
 
 @step
@@ -67,27 +80,21 @@ def predict_cells(
     own: Independent,
     lanes: Lanes,
 ) -> None:
-    """The mean of each utility under the present loadings, from its last site."""
-    start, one = layout.cell_start[user], cells.mean.dtype.type(1)
-    n, taste = layout.cell_start[user + 1] - start, load(beliefs.mean, user, lanes)
+    """The mean of each utility under the present loadings."""
+    start, taste = layout.cell_start[user], load(beliefs.mean, user, lanes)
+    n = layout.cell_start[user + 1] - start
     for c in range(n):
         set_number(own.fit, c, total(load(cells.loadings, c, lanes) * taste))
     for c in range(n):
-        h = number(sites.cell_precision, start + c)
-        odds = h * number(cells.quirk_variance, c)
-        free = one / (one + odds)
-        set_number(own.odds, c, odds)
-        set_number(cells.precision, c, h * free)
-        set_number(
-            own.pull, c, free * (number(sites.cell_shift, start + c) - h * number(own.fit, c))
-        )
+        h, s2 = number(sites.cell_precision, start + c), number(cells.quirk_variance, c)
+        pinning = _pinning(h, s2)
+        set_number(own.odds, c, h * s2)
+        set_number(cells.precision, c, pinning)
+        set_number(own.pull, c, number(sites.cell_pull, start + c) - pinning * number(own.fit, c))
     _balance(own.pull, cells.precision, n - layout.delta.shape[1])
     for c in range(n):
-        set_number(
-            cells.mean,
-            c,
-            number(own.fit, c) + number(cells.quirk_variance, c) * number(own.pull, c),
-        )
+        quirk = number(cells.quirk_variance, c) * number(own.pull, c)
+        set_number(cells.mean, c, number(own.fit, c) + quirk)
         set_number(own.gradient, c, 0)
         set_number(own.curvature, c, 0)
 
@@ -103,54 +110,42 @@ def _variance(odds: Any, quirk_variance: Any, fit_variance: Any) -> Any:
 def _cavities(
     sides: np.ndarray, sites: Sites, row: int, size: int, s2: Any, batch: np.ndarray
 ) -> None:
-    """Take one vote's message out of both of its cells. The batch holds the covariates' variance."""
+    """Take one vote's message out of both of its cells. The batch has the covariates' variance."""
     zero, one = batch.dtype.type(0), batch.dtype.type(1)
     for t in range(size):
-        tau, nu = number(sites.row_precision, row + t), number(sites.row_force, row + t)
         mine, other = number(sides, _ODDS + t), number(sides, _ODDS + BATCH + t)
-        mine, other = (
-            max(mine - s2 * tau * (one + other) / (one + other + s2 * tau), zero),
-            max(other - s2 * tau * (one + mine) / (one + mine + s2 * tau), zero),
-        )
-        first = _variance(mine, s2, number(sides, _SPREAD + t))
-        second = _variance(other, s2, number(sides, _SPREAD + BATCH + t))
-        margin, variance = (
-            number(sides, _MARGIN + t),
-            number(batch, CAVITY_VARIANCE + t) + first + second,
-        )
-        blur = (
-            number(sides, _BLUR + t) / (one + mine) ** 2
-            + number(sides, _BLUR + BATCH + t) / (one + other) ** 2
-        )
-        set_number(batch, MEMBER_VARIANCE + t, blur)
-        set_number(sides, _VARIANCE + t, first)
-        set_number(sides, _VARIANCE + BATCH + t, second)
+        vote = s2 * number(sites.row_precision, row + t)
+        free = one / (one + max(mine - vote * (one + other) / (one + other + vote), zero))
+        other_free = one / (one + max(other - vote * (one + mine) / (one + mine + vote), zero))
+        first = free * (s2 + free * number(sides, _OF_TASTE + t))
+        second = other_free * (s2 + other_free * number(sides, _OF_TASTE + BATCH + t))
+        of_members = free * free * number(sides, _OF_MEMBER + t)
+        of_members += other_free * other_free * number(sides, _OF_MEMBER + BATCH + t)
+        variance = number(batch, CAVITY_VARIANCE + t) + first + second
+        mean = number(sides, _MARGIN + t) - variance * number(sites.row_force, row + t)
+        set_number(sides, _CAVITY + t, first)
+        set_number(sides, _CAVITY + BATCH + t, second)
+        set_number(batch, CAVITY_MEAN + t, mean)
         set_number(batch, CAVITY_VARIANCE + t, variance)
-        set_number(batch, CAVITY_MEAN + t, margin - variance * nu)
+        set_number(batch, MEMBER_VARIANCE + t, of_members)
 
 
 @step
 def _messages(sides: np.ndarray, sites: Sites, row: int, size: int, batch: np.ndarray) -> None:
-    """Keep the new sites, and leave the rows' forces and their precisions for both cells."""
+    """Keep the new sites, and find the precision that each row gives to each of its cells."""
     one = batch.dtype.type(1)
     for t in range(size):
-        tau, nu, votes = (
-            number(batch, PRECISION + t),
-            number(batch, SHIFT + t),
-            number(batch, VOTES + t),
-        )
-        alpha = (nu - tau * number(batch, CAVITY_MEAN + t)) / (
-            one + tau * number(batch, CAVITY_VARIANCE + t)
-        )
+        tau, votes = number(batch, PRECISION + t), number(batch, VOTES + t)
+        first, second = number(sides, _CAVITY + t), number(sides, _CAVITY + BATCH + t)
         set_number(sites.row_precision, row + t, tau)
-        set_number(sites.row_force, row + t, alpha)
-        set_number(batch, SHIFT + t, votes * alpha)
-        set_number(
-            sides, _MESSAGE + t, votes * tau / (one + tau * number(sides, _VARIANCE + BATCH + t))
-        )
-        set_number(
-            sides, _MESSAGE + BATCH + t, votes * tau / (one + tau * number(sides, _VARIANCE + t))
-        )
+        set_number(sites.row_force, row + t, number(batch, FORCE + t))
+        set_number(sides, _MESSAGE + t, votes * tau / (one + tau * second))
+        set_number(sides, _MESSAGE + BATCH + t, votes * tau / (one + tau * first))
+
+
+@step
+def _cells_of(layout: Layout, row: int) -> tuple[int, int]:
+    return number(layout.pairs, 2 * row), number(layout.pairs, 2 * row + 1)
 
 
 @step
@@ -166,53 +161,78 @@ def observe_pairs(
     """Update the sites of a user's pairs, and add up each cell's gradient and curvature."""
     n_covariates, batch, sides = layout.delta.shape[1], cells.batch, own.sides
     start, totals = layout.cell_start[user], Totals(0.0, 0.0, 0.0, 0.0)
-    n = layout.cell_start[user + 1] - start
+    n, of_taste = layout.cell_start[user + 1] - start, beliefs.fit_variance[start:]
     for row in range(layout.row_start[user], layout.pair_stop[user], BATCH):
         size = min(BATCH, layout.pair_stop[user] - row)
         for t in range(size):
-            first, second = (
-                number(layout.pairs, 2 * (row + t)),
-                number(layout.pairs, 2 * (row + t) + 1),
-            )
+            first, second = _cells_of(layout, row + t)
             set_number(sides, _MARGIN + t, number(cells.mean, first) - number(cells.mean, second))
             set_number(sides, _ODDS + t, number(own.odds, first))
             set_number(sides, _ODDS + BATCH + t, number(own.odds, second))
-            set_number(sides, _SPREAD + t, number(beliefs.fit_variance, start + first))
-            set_number(sides, _SPREAD + BATCH + t, number(beliefs.fit_variance, start + second))
-            set_number(sides, _BLUR + t, number(cells.member_variance, first))
-            set_number(sides, _BLUR + BATCH + t, number(cells.member_variance, second))
+            set_number(sides, _OF_TASTE + t, number(of_taste, first))
+            set_number(sides, _OF_TASTE + BATCH + t, number(of_taste, second))
+            set_number(sides, _OF_MEMBER + t, number(cells.member_variance, first))
+            set_number(sides, _OF_MEMBER + BATCH + t, number(cells.member_variance, second))
             set_number(batch, CAVITY_VARIANCE + t, 0)
         for c in range(n - n_covariates, n):
-            variance = _variance(
-                own.odds[c], cells.quirk_variance[c], beliefs.fit_variance[start + c]
-            )
+            variance = _variance(own.odds[c], cells.quirk_variance[c], of_taste[c])
             for t in range(size):
                 delta = number(layout.delta, (row + t + 1) * n_covariates + c - n)
                 add_number(sides, _MARGIN + t, delta * cells.mean[c])
                 add_number(batch, CAVITY_VARIANCE + t, delta * delta * variance)
         _cavities(sides, sites, row, size, shared.quirk_variance[0], batch)
-        part = match_moments(
-            shared.link, batch, layout.mass[2 * row :], size, shared.repeat_correlation
-        )
+        mass = layout.mass[2 * row :]
+        part = match_moments(shared.link, batch, mass, size, shared.repeat_correlation)
         totals = plus(totals, part)
         _messages(sides, sites, row, size, batch)
         for t in range(size):
-            first, second = (
-                number(layout.pairs, 2 * (row + t)),
-                number(layout.pairs, 2 * (row + t) + 1),
-            )
-            add_number(own.gradient, first, number(batch, SHIFT + t))
-            add_number(own.gradient, second, -number(batch, SHIFT + t))
-            add_number(own.curvature, first, number(sides, _MESSAGE + t) * (first != second))
-            add_number(
-                own.curvature, second, number(sides, _MESSAGE + BATCH + t) * (first != second)
-            )
+            first, second = _cells_of(layout, row + t)
+            if first != second:
+                force = number(batch, VOTES + t) * number(batch, FORCE + t)
+                add_number(own.gradient, first, force)
+                add_number(own.gradient, second, -force)
+                add_number(own.curvature, first, number(sides, _MESSAGE + t))
+                add_number(own.curvature, second, number(sides, _MESSAGE + BATCH + t))
         for c in range(n - n_covariates, n):
             for t in range(size):
                 delta = number(layout.delta, (row + t + 1) * n_covariates + c - n)
-                own.gradient[c] += delta * number(batch, SHIFT + t)
+                own.gradient[c] += delta * number(batch, VOTES + t) * number(batch, FORCE + t)
                 own.curvature[c] += delta * delta * number(sides, _MESSAGE + t)
     return totals
+
+
+@step
+def _add_choice(
+    layout: Layout,
+    rows: tuple[int, int],
+    scales: Any,
+    sites: Sites,
+    cells: Cells,
+    own: Independent,
+    n: int,
+) -> None:
+    """Add one choice's expected gradient, and the diagonal of its Hessian, to the cells'."""
+    (row, size), (force, stiffness), zero = rows, scales, cells.mean.dtype.type(0)
+    # One item is in every row: the winner of a choice, or the loser that is named the worst.
+    side = np.int64(layout.pairs[2 * row] != layout.pairs[2 * (row + size - 1)])
+    common, others = layout.pairs[2 * row + side], zero
+    for j in range(size):
+        (winner, loser), chance = _cells_of(layout, row + j), choice.mean_of(cells.chances, j)
+        sites.row_precision[row + j] = chance
+        own.gradient[winner] += force * chance
+        own.gradient[loser] -= force * chance
+        other = winner if side else loser
+        if other != common:
+            own.curvature[other] += stiffness * (chance - choice.mean_product(cells.chances, j, j))
+            others += chance
+    own.curvature[common] += stiffness * max(others - others * others, zero)
+    for k in range(layout.delta.shape[1]):
+        mean = square = zero
+        for j in range(row, row + size):
+            mean += sites.row_precision[j] * layout.delta[j, k]
+            square += sites.row_precision[j] * layout.delta[j, k] ** 2
+        own.gradient[n - layout.delta.shape[1] + k] += force * mean
+        own.curvature[n - layout.delta.shape[1] + k] += stiffness * max(square - mean * mean, zero)
 
 
 @step
@@ -227,55 +247,35 @@ def observe_choices(
     own: Independent,
 ) -> float:
     """Add the choices' expected gradient and curvature to the cells', and return their loss."""
-    real, start, n_covariates = (
-        cells.mean.dtype.type,
-        layout.cell_start[user],
-        layout.delta.shape[1],
-    )
-    n, chances = layout.cell_start[user + 1] - start, cells.chances
-    slope, noise_row = real(LOGIT_SLOPE[shared.link]), choice.first_noise_row(layout, user)
+    real, start = cells.mean.dtype.type, layout.cell_start[user]
+    n, noise_row = layout.cell_start[user + 1] - start, choice.first_noise_row(layout, user)
     for c in range(n):
-        variance = _variance(
-            own.odds[c],
-            cells.quirk_variance[c],
-            beliefs.fit_variance[start + c] + cells.member_variance[c],
-        )
+        of_fit = beliefs.fit_variance[start + c] + cells.member_variance[c]
+        sd = np.sqrt(_variance(own.odds[c], cells.quirk_variance[c], of_fit))
         choice.set_draws(cells.draws, c, cells.mean[c])
-        choice.add_noise(cells.draws, c, shared.noise, noise_row + c, np.sqrt(variance))
-    row, loss = layout.pair_stop[user], 0.0
+        choice.add_noise(cells.draws, c, shared.noise, noise_row + c, sd)
+    row, loss, slope = layout.pair_stop[user], 0.0, real(LOGIT_SLOPE[shared.link])
     while row < layout.row_start[user + 1]:
-        size = np.int64(choices.size[row])
+        rows = row, np.int64(choices.size[row])
         votes = effective_votes(layout.mass[2 * row], real(shared.repeat_correlation))
-        loss += votes * choice.loser_probabilities(
-            layout, choices.share, (row, size), cells.draws, n, slope, chances
+        loss += votes * choice.loser_chances(
+            layout, choices.share, rows, cells.draws, n, slope, cells.chances
         )
-        # One item is in every row: the winner of a choice, or the loser that is named the worst.
-        side = np.int64(layout.pairs[2 * row] != layout.pairs[2 * (row + size - 1)])
-        common, total_chance = layout.pairs[2 * row + side], real(0)
-        for j in range(size):
-            chance = sites.row_precision[row + j] = choice.mean_of(chances, j)
-            own.gradient[layout.pairs[2 * (row + j)]] += votes * slope * chance
-            own.gradient[layout.pairs[2 * (row + j) + 1]] -= votes * slope * chance
-            other = layout.pairs[2 * (row + j) + 1 - side]
-            if other != common:
-                own.curvature[other] += (
-                    votes * slope * slope * (chance - choice.mean_product(chances, j, j))
-                )
-                total_chance += chance
-        own.curvature[common] += (
-            votes * slope * slope * total_chance * max(real(1) - total_chance, real(0))
-        )
-        for k in range(n_covariates):
-            mean = square = real(0)
-            for j in range(row, row + size):
-                mean += sites.row_precision[j] * layout.delta[j, k]
-                square += sites.row_precision[j] * layout.delta[j, k] ** 2
-            own.gradient[n - n_covariates + k] += votes * slope * mean
-            own.curvature[n - n_covariates + k] += (
-                votes * slope * slope * max(square - mean * mean, real(0))
-            )
-        row += size
+        _add_choice(layout, rows, (votes * slope, votes * slope * slope), sites, cells, own, n)
+        row += rows[1]
     return loss
+
+
+@step
+def _mean_square_gap(user: int, layout: Layout, sites: Sites, cells: Cells, lanes: Lanes) -> Any:
+    """For each column, the mean squared difference between the two items of a row."""
+    squares, weight = zeros(cells.loadings, lanes), cells.mean.dtype.type(1e-30)
+    for row in range(layout.row_start[user], layout.row_start[user + 1]):
+        first, second = _cells_of(layout, row)
+        gap = load(cells.loadings, first, lanes) - load(cells.loadings, second, lanes)
+        squares += gap * gap * number(sites.row_precision, row)
+        weight += number(sites.row_precision, row)
+    return squares / weight
 
 
 @step
@@ -299,15 +299,26 @@ def weigh_cells(
         set_number(cells.precision, c, h * free)
         set_number(cells.force, c, free * (number(own.gradient, c) + h * s2 * number(own.pull, c)))
     _balance(cells.force, cells.precision, n_items)
-    centre = zeros(cells.loadings, lanes)
+
+    centre = squares = gradient = zeros(cells.loadings, lanes)
     for c in range(n_items):
-        centre += load(cells.loadings, c, lanes) * number(cells.precision, c)
-        weight += number(cells.precision, c)
+        row, q = load(cells.loadings, c, lanes), number(cells.precision, c)
+        centre += row * q
+        squares += row * row * q
+        weight += q
     centre /= weight
+    # Rows that join like items tell less about a column than its spread over the cells suggests.
+    spread = squares * real(2.0001) / weight - centre * centre * real(2) + real(1e-30)
+    store(cells.reach, 0, _mean_square_gap(user, layout, sites, cells, lanes) / spread)
+    for a in range(len(cells.spare)):
+        set_number(cells.reach, a, np.sqrt(number(cells.reach, a)))
     for c in range(n):
         row = load(cells.loadings, c, lanes) - centre * real(c < n_items)
+        gradient += row * number(cells.force, c)
+        row *= load(cells.reach, c >= n_items, lanes)
         store(cells.loadings, c, row)
         store(cells.weighted, c, row * number(cells.precision, c))
+    store(cells.taste_gradient, 0, gradient)
     return log_determinant
 
 
@@ -315,27 +326,26 @@ def weigh_cells(
 def move_sites(
     user: int, layout: Layout, shared: Shared, sites: Sites, cells: Cells, own: Independent
 ) -> Any:
-    """Set each cell's shift so that its quirk moves by the damped step. Return the nats at stake."""
+    """Move each quirk by the damped step. Return twice the nats that were left to gain."""
     real, start = cells.mean.dtype.type, layout.cell_start[user]
     # Both cells of a pair move at once, and all of its covariates, so whole steps would overshoot.
-    damping, change = real(shared.damping * 2 / (2 + max(layout.delta.shape[1] - 1, 0))), real(0)
+    damping, gain = real(shared.damping * 2 / (1 + max(layout.delta.shape[1], 1))), real(0)
     for c in range(layout.cell_start[user + 1] - start):
         h, s2 = number(sites.cell_precision, start + c), number(cells.quirk_variance, c)
         gap = number(cells.force, c) - number(own.pull, c)
-        force = number(own.pull, c) + damping * gap
-        set_number(sites.cell_shift, start + c, h * number(own.fit, c) + force * (real(1) + s2 * h))
-        change += gap * gap * s2 * (real(1) + s2 * h)
-    return change
+        pull = number(own.pull, c) + damping * gap
+        set_number(sites.cell_pull, start + c, pull + _pinning(h, s2) * number(own.fit, c))
+        gain += gap * gap * s2 * (real(1) + s2 * h)
+    return gain
 
 
 @step
 def keep_cells(user: int, layout: Layout, beliefs: Beliefs, cells: Cells, lanes: Lanes) -> None:
     """Keep each cell's quirk, and the variance of its fit."""
-    start = layout.cell_start[user]
-    for c in range(layout.cell_start[user + 1] - start):
-        spread = total(load(cells.loadings, c, lanes) * load(cells.solved, c, lanes))
-        spread = max(spread / number(cells.precision, c), cells.mean.dtype.type(0))
-        set_number(beliefs.fit_variance, start + c, spread)
-        set_number(
-            beliefs.quirk, start + c, number(cells.quirk_variance, c) * number(cells.force, c)
-        )
+    start, zero = layout.cell_start[user], cells.mean.dtype.type(0)
+    n = layout.cell_start[user + 1] - start
+    for c in range(n):
+        q = number(cells.precision, c)
+        set_number(beliefs.fit_variance, start + c, max(number(cells.explained, c) / q / q, zero))
+        quirk = number(cells.quirk_variance, c) * number(cells.force, c)
+        set_number(beliefs.quirk, start + c, quirk)

@@ -24,6 +24,7 @@ from ..._engine.rows import (
     vector,
     width_of,
     zero_vector,
+    zeros,
 )
 from ..._likelihoods import choice
 from ..._likelihoods.links import LOGIT_SLOPE
@@ -31,9 +32,9 @@ from ..._likelihoods.pair import (
     BATCH,
     CAVITY_MEAN,
     CAVITY_VARIANCE,
+    FORCE,
     MEMBER_VARIANCE,
     PRECISION,
-    SHIFT,
     VOTES,
     Totals,
     effective_votes,
@@ -50,6 +51,7 @@ class Joint(NamedTuple):
     """A thread's working space for such a user."""
 
     sd: np.ndarray  # (n,): of the quirks' prior
+    of_member: np.ndarray  # (n,): the utility's variance from the uncertainty in the loadings
     fit_precision: np.ndarray  # (n, n): W
     covariance: np.ndarray  # (n, n): of the utilities
     site: np.ndarray  # (n + 1, n): the new site's precision, then its shift
@@ -100,8 +102,12 @@ def weigh_cells(
         add_number(own.fit_precision, c * stride + c, real(1) / (own.sd[c] * own.sd[c]))
         cells.precision[c] = max(number(own.fit_precision, c * stride + c), real(0))
     multiply(own.fit_precision, (stride, 1), cells.loadings, (n, n, width // LANES), cells.weighted)
+    taste, gradient = load(beliefs.mean, user, lanes), zeros(cells.loadings, lanes)
     for c in range(n):
-        cells.force[c] -= total(load(cells.weighted, c, lanes) * load(beliefs.mean, user, lanes))
+        cells.force[c] -= total(load(cells.weighted, c, lanes) * taste)
+        gradient += load(cells.loadings, c, lanes) * cells.force[c]
+    store(cells.taste_gradient, 0, gradient)
+    store(cells.reach, 0, load(cells.reach, 1, lanes))
     return log_determinant
 
 
@@ -116,7 +122,7 @@ def predict_cells(
     for c in range(n):
         s2, loadings = own.sd[c] * own.sd[c], load(cells.loadings, c, lanes)
         cells.mean[c] = total(loadings * load(beliefs.mean, user, lanes)) + s2 * cells.force[c]
-        cells.member_variance[c] *= (1 - s2 * cells.precision[c]) ** 2
+        own.of_member[c] = cells.member_variance[c] * (1 - s2 * cells.precision[c]) ** 2
         store(own.response, c, loadings - load(cells.weighted, c, lanes) * s2)
     for a in range(k):
         for c in range(n):
@@ -130,20 +136,34 @@ def predict_cells(
 
 
 @step
-def _margin(layout: Layout, row: int, n: int, mean: np.ndarray) -> Any:
-    margin = number(mean, layout.pairs[2 * row]) - number(mean, layout.pairs[2 * row + 1])
+def _margin(layout: Layout, row: int, n: int, values: np.ndarray, at: int) -> Any:
+    """``a' values[at:]``, where ``a`` holds the row's coefficients on the cells."""
+    margin = number(values, at + number(layout.pairs, 2 * row))
+    margin -= number(values, at + number(layout.pairs, 2 * row + 1))
     for k in range(layout.delta.shape[1]):
-        margin += layout.delta[row, k] * number(mean, n - layout.delta.shape[1] + k)
+        margin += layout.delta[row, k] * number(values, at + n - layout.delta.shape[1] + k)
     return margin
 
 
 @step
 def _add_contrast(layout: Layout, row: int, n: int, weight: Any, out: np.ndarray, at: int) -> None:
-    """Add a multiple of ``a``, the row's coefficients on the cells, to ``out[at:]``."""
-    add_number(out, at + layout.pairs[2 * row], weight)
-    add_number(out, at + layout.pairs[2 * row + 1], -weight)
+    """Add a multiple of ``a`` to ``out[at:]``."""
+    add_number(out, at + number(layout.pairs, 2 * row), weight)
+    add_number(out, at + number(layout.pairs, 2 * row + 1), -weight)
     for k in range(layout.delta.shape[1]):
         add_number(out, at + n - layout.delta.shape[1] + k, weight * layout.delta[row, k])
+
+
+@step
+def _margin_variance(layout: Layout, row: int, n: int, covariance: np.ndarray) -> Any:
+    """``a' covariance a``."""
+    stride, n_covariates = LANES * _vectors(n), layout.delta.shape[1]
+    variance = _margin(layout, row, n, covariance, layout.pairs[2 * row] * stride)
+    variance -= _margin(layout, row, n, covariance, layout.pairs[2 * row + 1] * stride)
+    for k in range(n_covariates):
+        across = _margin(layout, row, n, covariance, (n - n_covariates + k) * stride)
+        variance += layout.delta[row, k] * across
+    return max(variance, covariance.dtype.type(0))
 
 
 @step
@@ -157,51 +177,36 @@ def observe_pairs(
         size = min(BATCH, layout.pair_stop[user] - start)
         for t in range(size):
             row = start + t
-            first, second = layout.pairs[2 * row] * stride, layout.pairs[2 * row + 1] * stride
-            variance = _margin(layout, row, n, own.covariance[first:]) - _margin(
-                layout, row, n, own.covariance[second:]
+            first, second = number(layout.pairs, 2 * row), number(layout.pairs, 2 * row + 1)
+            of_members = (number(own.of_member, first) + number(own.of_member, second)) * (
+                first != second
             )
-            for k in range(n_covariates):
-                variance += layout.delta[row, k] * _margin(
-                    layout, row, n, own.covariance[(n - n_covariates + k) * stride :]
-                )
-            set_number(batch, CAVITY_MEAN + t, _margin(layout, row, n, cells.mean))
-            set_number(batch, CAVITY_VARIANCE + t, variance)
-            first, second = layout.pairs[2 * row], layout.pairs[2 * row + 1]
-            set_number(
-                batch,
-                MEMBER_VARIANCE + t,
-                (cells.member_variance[first] + cells.member_variance[second]) * (first != second),
-            )
-        for t in range(size):
+            set_number(batch, CAVITY_MEAN + t, _margin(layout, row, n, cells.mean, np.int64(0)))
+            set_number(batch, CAVITY_VARIANCE + t, _margin_variance(layout, row, n, own.covariance))
+            set_number(batch, MEMBER_VARIANCE + t, of_members)
+        for t in range(size):  # Take one vote's site out of each margin.
             tau, nu = number(sites.row_precision, start + t), number(sites.row_force, start + t)
-            mean, variance = (
-                number(batch, CAVITY_MEAN + t),
-                max(number(batch, CAVITY_VARIANCE + t), real(0)),
-            )
-            left = max(real(1) - tau * variance, real(0.01))
-            variance /= left
-            set_number(batch, MEMBER_VARIANCE + t, number(batch, MEMBER_VARIANCE + t) / left)
-            set_number(batch, CAVITY_MEAN + t, mean - variance * (nu - tau * mean))
-            set_number(batch, CAVITY_VARIANCE + t, variance)
-        part = match_moments(
-            shared.link, batch, layout.mass[2 * start :], size, shared.repeat_correlation
-        )
+            mean, variance = number(batch, CAVITY_MEAN + t), number(batch, CAVITY_VARIANCE + t)
+            widening = real(1) / max(real(1) - tau * variance, real(0.01))
+            set_number(batch, CAVITY_MEAN + t, mean - widening * variance * (nu - tau * mean))
+            set_number(batch, CAVITY_VARIANCE + t, widening * variance)
+            set_number(batch, MEMBER_VARIANCE + t, widening * number(batch, MEMBER_VARIANCE + t))
+        mass = layout.mass[2 * start :]
+        part = match_moments(shared.link, batch, mass, size, shared.repeat_correlation)
         totals = plus(totals, part)
         for t in range(size):
-            row, damping = start + t, real(shared.damping)
-            tau, nu, votes = (
-                number(batch, PRECISION + t),
-                number(batch, SHIFT + t),
-                number(batch, VOTES + t),
+            row, damping, votes = start + t, real(shared.damping), number(batch, VOTES + t)
+            tau, alpha = number(batch, PRECISION + t), number(batch, FORCE + t)
+            tilted_mean = (
+                number(batch, CAVITY_MEAN + t) + number(batch, CAVITY_VARIANCE + t) * alpha
             )
+            nu = alpha + tau * tilted_mean
             add_number(sites.row_precision, row, damping * (tau - number(sites.row_precision, row)))
             add_number(sites.row_force, row, damping * (nu - number(sites.row_force, row)))
+            first, second = number(layout.pairs, 2 * row), number(layout.pairs, 2 * row + 1)
             _add_contrast(layout, row, n, votes * nu, own.site, n * stride)
-            _add_contrast(layout, row, n, votes * tau, own.site, layout.pairs[2 * row] * stride)
-            _add_contrast(
-                layout, row, n, -votes * tau, own.site, layout.pairs[2 * row + 1] * stride
-            )
+            _add_contrast(layout, row, n, votes * tau, own.site, first * stride)
+            _add_contrast(layout, row, n, -votes * tau, own.site, second * stride)
             for k in range(n_covariates):
                 weight = votes * tau * layout.delta[row, k]
                 _add_contrast(layout, row, n, weight, own.site, (n - n_covariates + k) * stride)
@@ -213,6 +218,8 @@ def _draw(user: int, n: int, layout: Layout, shared: Shared, cells: Cells, own: 
     n_vectors, noise_row = _vectors(n), choice.first_noise_row(layout, user)
     for c in range(n * n_vectors):
         store(own.work, c, vector(own.covariance, c))
+    for c in range(n):
+        add_number(own.work, c * LANES * n_vectors + c, own.of_member[c])
     cholesky(own.work, n, n_vectors)
     for c in range(n):
         choice.set_draws(cells.draws, c, cells.mean[c])
@@ -238,7 +245,7 @@ def observe_choices(
     while row < layout.row_start[user + 1]:
         size = np.int64(choices.size[row])
         votes = effective_votes(layout.mass[2 * row], real(shared.repeat_correlation))
-        loss += votes * choice.loser_probabilities(
+        loss += votes * choice.loser_chances(
             layout, choices.share, (row, size), cells.draws, n, slope, cells.chances
         )
         for c in range(size * n_vectors):
@@ -248,7 +255,7 @@ def observe_choices(
         for j in range(size):
             chance, margin = (
                 choice.mean_of(cells.chances, j),
-                _margin(layout, row + j, n, cells.mean),
+                _margin(layout, row + j, n, cells.mean, np.int64(0)),
             )
             for other in range(size):  # A row of E[diag(p) - p p'].
                 own.product[other] = chance * real(other == j) - choice.mean_product(

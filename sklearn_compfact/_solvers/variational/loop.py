@@ -89,7 +89,6 @@ def solve(
             parameters.restart()
 
         moments = evidence.moments / size.n_people
-        parameters.observe(moments)
         components.observe(parameters, moments)
         stopping.observe(parameters, evidence.totals[Sum.GAIN], components.drift)
         losses.append(
@@ -115,7 +114,7 @@ def solve(
             posteriors = shards.total(Shard.posteriors, parameters.rank + 1)
             gain += parameters.regress_users(*map(np.concatenate, posteriors))
         stopping.gained(gain)
-        rank, rebase = parameters.rank, components.revise(parameters, moments)
+        rank, rebase = parameters.rank, components.revise(parameters, moments, size.n_people)
         if parameters.rank != rank:
             stopping.forget()
         scale = parameters.step_scale(evidence, stopping.brake) if len(losses) > 1 else 1.0

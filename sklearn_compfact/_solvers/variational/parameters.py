@@ -69,7 +69,6 @@ class Parameters:
         self.quirk_variance = start.quirk_variance.astype(np.float64)
         self.slope_variance = float(start.taste_prior[0])
         self.repeat_correlation = start.repeat_correlation
-        self.typical_user = np.eye(1, self.rank + 1)[0]
         basis = directions.basis
         self._basis = (
             padded(basis, self.dtype, -(-basis.shape[1] // 16) * 16) if basis.size else None
@@ -124,7 +123,7 @@ class Parameters:
             mean=self.mean,
             variance=self.variance,
             item_prior=self.item_prior,
-            typical_user=self.typical_user.astype(self.dtype),
+            typical_user=np.eye(1, self.rank + 1, dtype=self.dtype)[0],
             taste_prior=self.taste_prior,
             quirk_variance=self.quirk_variance,
             coefficient_error=errors,
@@ -133,10 +132,6 @@ class Parameters:
             item_regression=self.item_regressor and self.item_regressor.result(columns),
             user_regression=self.user_regressor and self.user_regressor.result(columns),
         )
-
-    def observe(self, moments: np.ndarray) -> None:
-        """Note the average user, who differs a little from the prior's mean."""
-        self.typical_user = np.eye(1, self.rank + 1)[0] + moments[-2, : self.rank + 1]
 
     def shared(self, damping: float) -> Shared:
         return shared_of(self.population(), damping, self._basis)
@@ -274,11 +269,20 @@ class Parameters:
             self.item_regressor.transform(change)
             self._item_means = self._item_means @ change
 
+    def centring(self, mean_taste: np.ndarray, n_people: float) -> np.ndarray:
+        """How much of each component to move from all tastes into the shared scores.
+
+        That changes no utility, so the two priors alone decide it.
+        """
+        loadings, scores = self.offsets()[:, 1:], self.offsets()[:, 0]
+        forces = self.scores.prior_force(loadings.astype(np.float64))
+        stiffness = n_people * np.eye(self.rank) + loadings.T @ forces
+        return np.linalg.solve(stiffness, n_people * mean_taste - scores @ forces)
+
     def rebase(self, change: np.ndarray, of_tastes: np.ndarray) -> None:
         """Multiply the members by `change`, and the tastes by its inverse transpose."""
         self._transform(change)
         self.slope_variance *= float(of_tastes[0, 0]) ** 2
-        self.typical_user = self.typical_user @ of_tastes
         if self.user_regressor:
             self.user_regressor.transform(of_tastes)
 
@@ -303,7 +307,6 @@ class Parameters:
     def extend(self, draws: np.ndarray, prior: float) -> None:
         """Add components with this prior variance, starting from standard normal `draws`."""
         loadings = draws * np.sqrt(prior)
-        self.typical_user = np.append(self.typical_user, np.zeros(draws.shape[1]))
         rank, new = self.rank, np.full(loadings.shape[1], prior, self.dtype)
         self._momentum.transform(np.eye(rank + 1, rank + 1 + len(new), dtype=self.dtype))
         self.mean = np.hstack([self.mean, loadings], dtype=self.dtype)

@@ -30,11 +30,11 @@ class Scores:
             self._of_items, self.variance + self.trend * self.trend_share, COEFFICIENT_VARIANCE
         )
 
-    def _prior_force(self, offset: np.ndarray) -> np.ndarray:
+    def prior_force(self, offset: np.ndarray) -> np.ndarray:
         """The prior's precision times the scores' offset from their prior mean."""
-        along = offset @ self.basis
-        outside = (offset - self.basis @ along) / (self.variance or np.inf)
-        return outside + self.basis @ (along / self._basis_prior())
+        along = offset.T @ self.basis
+        outside = (offset - self.basis @ along.T) / (self.variance or np.inf)
+        return outside + self.basis @ (along / self._basis_prior()).T
 
     def own_variance(self, precision: np.ndarray) -> np.ndarray:
         """Each score's posterior variance, given all the others."""
@@ -51,7 +51,7 @@ class Scores:
     ) -> tuple[np.ndarray, np.ndarray]:
         """The posterior's gradient, and a step that is exact along the basis, and diagonal outside."""
         basis, prior = self.basis, self._basis_prior()
-        gradient = gradient - self._prior_force(offset)
+        gradient = gradient - self.prior_force(offset)
         # Rounding in the sums can leave the Hessian a little indefinite.
         values, turn = np.linalg.eigh((basis.T @ hessian_basis + hessian_basis.T @ basis) / 2)
         self.covariance = np.linalg.inv(turn * np.abs(values) @ turn.T + np.diag(1 / prior))
@@ -91,5 +91,5 @@ class Scores:
         n_outside, determined = self._determined(precision)
         logs = self._outside @ np.log1p(self.variance * precision[: self.n_items])
         logs += np.log(self._basis_prior()).sum() - np.linalg.slogdet(self.covariance)[1]
-        divergence = (offset @ self._prior_force(offset) + logs - n_outside - determined.sum()) / 2
+        divergence = (offset @ self.prior_force(offset) + logs - n_outside - determined.sum()) / 2
         return float(divergence) + SCORE.penalty(self.variance) + TREND.penalty(self.trend)

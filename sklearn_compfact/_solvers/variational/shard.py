@@ -136,7 +136,7 @@ class Shard(Tallies):
                 (sites.row_precision, -2),
                 (sites.row_force, -1),
                 (sites.cell_precision, -2),
-                (sites.cell_shift, -1),
+                (sites.cell_pull, -1),
                 (sites.joint, -2),
                 (beliefs.fit_variance, 2),
             ):

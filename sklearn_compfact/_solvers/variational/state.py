@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+# How many cells ahead a member's row is fetched into the cache.
+AHEAD = 8
+
 
 class Shared(NamedTuple):
     """What all users share, which their update holds fixed.
@@ -25,14 +28,12 @@ class Shared(NamedTuple):
 
 
 class Sites(NamedTuple):
-    """The Gaussian factors ``exp(shift x - precision x^2 / 2)`` that stand for the likelihood."""
+    """The Gaussian factors that stand for the likelihood. Each has a precision and a gradient."""
 
-    row_precision: np.ndarray  # (n_rows,): on the margin, for one vote
-    row_force: (
-        np.ndarray
-    )  # (n_rows,): the site's gradient, at 0 if cells are joint, else at the mean
+    row_precision: np.ndarray  # (n_rows,): on the margin, for one vote. In a choice, the chance.
+    row_force: np.ndarray  # (n_rows,): the gradient, at 0 if cells are joint, else at the mean
     cell_precision: np.ndarray  # (n_cells,): on the utility, for users with independent cells
-    cell_shift: np.ndarray
+    cell_pull: np.ndarray  # (n_cells,): the quirk over its variance, were the fit 0
     joint: np.ndarray  # for each other user, a row of precisions for each cell, then the shifts
     joint_start: np.ndarray  # (n_users + 1,): users with independent cells take no room
 
@@ -84,7 +85,10 @@ class Cells(NamedTuple):
     solved: np.ndarray  # (n, width): T times the taste's covariance
     precision: np.ndarray  # (n,): q, the diagonal of W
     force: np.ndarray  # (n,): alpha, the gradient of the log-likelihood in the fits
+    explained: np.ndarray  # (n,): the diagonal of T Cov T', the part of q that the taste takes up
     mean: np.ndarray  # (n,): of the utilities
+    reach: np.ndarray  # (2, width): gamma for the items, then ones for the covariates
+    taste_gradient: np.ndarray  # (width,): F' alpha
     taste_covariance: np.ndarray  # (width, width)
     spare: np.ndarray  # (width,)
     batch: np.ndarray

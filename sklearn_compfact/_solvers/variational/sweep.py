@@ -12,11 +12,8 @@ from ..._likelihoods.pair import BATCH_SIZE, Totals
 from . import independent, joint
 from .independent import SIDES_SIZE, Independent
 from .joint import Joint
-from .state import Beliefs, Cells, Evidence, Shared, Sites, Sum
+from .state import AHEAD, Beliefs, Cells, Evidence, Shared, Sites, Sum
 from .taste import add_evidence, row_for, update_taste
-
-# How many cells ahead a member's row is fetched into the cache.
-_AHEAD = 8
 
 
 @step
@@ -29,7 +26,7 @@ def _gather(
     taste = load(beliefs.mean, user, lanes)
     square = taste * taste + load(beliefs.variance, user, lanes)
     for c in range(n):
-        ahead = 2 * layout.cell_item[np.uint64(min(start + c + _AHEAD, last))]
+        ahead = 2 * layout.cell_item[np.uint64(min(start + c + AHEAD, last))]
         prefetch(shared.members, ahead, lanes)
         prefetch(shared.members, ahead + 1, lanes)
         member = cells.member[np.uint64(c)] = layout.cell_item[np.uint64(start + c)]
@@ -117,40 +114,45 @@ def sweep(
     if choices is not None:
         most_losers, n_drawn = choices.widest, n
     cells = Cells(
-        np.empty(n, np.uint32),
-        scratch(n, like),
-        scratch(n, like),
-        scratch(n * width, like),
-        scratch(n * width, like),
-        scratch(n * width, like),
-        scratch(n, like),
-        scratch(n, like),
-        scratch(n, like),
-        scratch(width * width, like),
-        scratch(np.int64(width), like),
-        scratch(np.int64(BATCH_SIZE), like),
-        scratch(n_drawn * N_DRAWS, like),
-        scratch((most_losers + 1) * N_DRAWS, like),
+        member=np.empty(n, np.uint32),
+        quirk_variance=scratch(n, like),
+        member_variance=scratch(n, like),
+        loadings=scratch(n * width, like),
+        weighted=scratch(n * width, like),
+        solved=scratch(n * width, like),
+        precision=scratch(n, like),
+        force=scratch(n, like),
+        explained=scratch(n, like),
+        mean=scratch(n, like),
+        reach=scratch(2 * width, like),
+        taste_gradient=scratch(width, like),
+        taste_covariance=scratch(width * width, like),
+        spare=scratch(width, like),
+        batch=scratch(np.int64(BATCH_SIZE), like),
+        draws=scratch(n_drawn * N_DRAWS, like),
+        chances=scratch((most_losers + 1) * N_DRAWS, like),
     )
+    store(cells.reach, 1, load(cells.reach, 1, lanes) + 1)
     apart = Independent(
-        scratch(n, like),
-        scratch(n, like),
-        scratch(n, like),
-        scratch(n, like),
-        scratch(n, like),
-        scratch(np.int64(SIDES_SIZE), like),
+        fit=scratch(n, like),
+        pull=scratch(n, like),
+        odds=scratch(n, like),
+        gradient=scratch(n, like),
+        curvature=scratch(n, like),
+        sides=scratch(np.int64(SIDES_SIZE), like),
     )
     n = widest_joint + LANES
     room = max(n, width, most_losers) * max(n, state[0].basis.shape[1])
     together = Joint(
-        scratch(n, like),
-        scratch(n * n, like),
-        scratch(n * n, like),
-        scratch(room, like),
-        scratch(n * width, like),
-        scratch(n * width, like),
-        scratch(room, like),
-        scratch(room, like),
+        sd=scratch(n, like),
+        of_member=scratch(n, like),
+        fit_precision=scratch(n * n, like),
+        covariance=scratch(n * n, like),
+        site=scratch(room, like),
+        response=scratch(n * width, like),
+        cross=scratch(n * width, like),
+        work=scratch(room, like),
+        product=scratch(room, like),
     )
     for block in claimed(queue):
         out = Evidence(

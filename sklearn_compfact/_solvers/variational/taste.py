@@ -1,6 +1,6 @@
 """One user's taste given the cells' sites, and what that says about the shared parameters.
 
-The equations are under "A user's update" and "Evidence" in docs/model.md.
+The equations are under "The taste" and "Evidence" in docs/model.md.
 """
 
 from typing import Any
@@ -10,6 +10,7 @@ from ..._engine.dense import combine, invert_one_plus, multiply
 from ..._engine.rows import (
     LANES,
     Lanes,
+    add_number,
     add_to,
     load,
     number,
@@ -20,7 +21,7 @@ from ..._engine.rows import (
     width_of,
     zeros,
 )
-from .state import Beliefs, Cells, Evidence, Shared
+from .state import AHEAD, Beliefs, Cells, Evidence, Shared
 
 
 @step
@@ -33,7 +34,7 @@ def row_for(table: Any, user: int) -> int:
 def update_taste(
     user: int, n: int, shared: Shared, beliefs: Beliefs, cells: Cells, lanes: Lanes
 ) -> Any:
-    """Move the taste to its posterior mean, and the forces with it. Return its part of the objective.
+    """Move the taste to its posterior mean, and the forces with it. Return its KL divergence.
 
     The taste is whitened by its prior, so that a prior variance of zero needs no special case.
     """
@@ -41,36 +42,54 @@ def update_taste(
     covariance, spare = cells.taste_covariance, cells.spare
     taste, sd = load(beliefs.mean, user, lanes), load(shared.taste_sd, 0, lanes)
     prior_mean = load(beliefs.prior_mean, row_for(beliefs.prior_mean, user), lanes)
-    gradient = ridge = zeros(covariance, lanes)
+    ridge = zeros(covariance, lanes)
     for c in range(n):
-        gradient += load(cells.loadings, c, lanes) * cells.force[c]
-        ridge += load(shared.members, 2 * cells.member[c] + 1, lanes) * cells.precision[c]
+        variance = load(shared.members, 2 * number(cells.member, c) + 1, lanes)
+        ridge += variance * number(cells.precision, c)
     multiply(cells.loadings, (1, width), cells.weighted, (k, n, width // LANES), covariance)
-
     store(spare, 0, ridge)
     for a in range(k):
-        set_number(covariance, a * width + a, number(covariance, a * width + a) + spare[a])
-        store(covariance, a, load(covariance, a, lanes) * sd * shared.taste_sd[a])
-    log_determinant = invert_one_plus(covariance, k, width // LANES)
+        add_number(covariance, a * width + a, number(spare, a))
+    for a in range(k):
+        store(covariance, a, load(covariance, a, lanes) * sd * number(shared.taste_sd, a))
+    divergence = invert_one_plus(covariance, k, width // LANES) - real(k)
+
     whitened = (taste - prior_mean) / (sd + real(1e-30))
-    store(spare, 0, (gradient - ridge * taste) * sd - whitened)
+    store(spare, 0, (load(cells.taste_gradient, 0, lanes) - ridge * taste) * sd - whitened)
     move = combine(spare, covariance, k, lanes)
     whitened += move
     move *= sd
-    taste += move
-
-    store(beliefs.mean, user, taste)
-    store(beliefs.variance, user, zeros(covariance, lanes))
-    divergence = log_determinant + total(whitened * whitened)
+    store(beliefs.mean, user, taste + move)
     for a in range(k):
-        divergence += number(covariance, a * width + a) - real(1)
-        store(covariance, a, load(covariance, a, lanes) * sd * shared.taste_sd[a])
-        beliefs.variance[user, a] = number(covariance, a * width + a)
+        divergence += number(covariance, a * width + a)
+        store(covariance, a, load(covariance, a, lanes) * sd * number(shared.taste_sd, a))
+        set_number(beliefs.variance, user * width + a, number(covariance, a * width + a))
     multiply(cells.weighted, (width, 1), covariance, (n, k, width // LANES), cells.solved)
+    n_items = n + 1 - len(shared.quirk_variance)
     for c in range(n):
-        cells.force[c] -= total(load(cells.weighted, c, lanes) * move)
-    square = taste * taste + load(beliefs.variance, user, lanes)
-    return (divergence + total(ridge * square)) * real(0.5)
+        weighted = load(cells.weighted, c, lanes)
+        change = weighted * move * load(cells.reach, c >= n_items, lanes)
+        add_number(cells.force, c, -total(change))
+        set_number(cells.explained, c, total(weighted * load(cells.solved, c, lanes)))
+    return (divergence + total(whitened * whitened)) * real(0.5)
+
+
+@step
+def _add_quirk_evidence(
+    cells: Cells, start: int, stop: int, people: Any, out: Evidence, row: int
+) -> Any:
+    """Add the score and information of the variance of some cells' quirks; return their KL."""
+    score = information = divergence = cells.mean.dtype.type(0)
+    for c in range(start, stop):
+        alpha, q = number(cells.force, c), number(cells.precision, c)
+        of_member = q * number(cells.member_variance, c)
+        excess = alpha * alpha + number(cells.explained, c) + q * of_member - q
+        score += excess
+        information += q * q
+        divergence += number(cells.quirk_variance, c) * excess + of_member
+    out.quirks[row, 0] += people * score
+    out.quirks[row, 1] += people * information
+    return divergence
 
 
 @step
@@ -79,41 +98,29 @@ def add_evidence(
 ) -> Any:
     """Add what one user says about the loadings and the variances.
 
-    Return the quirks' part of the objective, but for the log-determinant.
+    Return the cells' part of the objective, but for the log-determinant.
     """
-    real, n_covariates = beliefs.mean.dtype.type, len(shared.quirk_variance) - 1
+    n_items = n + 1 - len(shared.quirk_variance)
     people = beliefs.person_weight[row_for(beliefs.person_weight, user)]
     taste = load(beliefs.mean, user, lanes)
     square = taste * taste + load(beliefs.variance, user, lanes)
-    for c in range(min(n, 8)):
-        prefetch(out.members, 2 * cells.member[c], lanes)
-    score = information = divergence = real(0)
     for c in range(n):
-        member, alpha, q = cells.member[c], cells.force[c], cells.precision[c]
-        ahead = 2 * cells.member[min(c + 8, n - 1)]
-        prefetch(out.members, ahead, lanes)
-        prefetch(out.members, ahead + 1, lanes)
-        solved = load(cells.solved, c, lanes)
-        add_to(out.members, 2 * member, (taste * alpha - solved) * people)
-        add_to(out.members, 2 * member + 1, square * (q * people))
-        from_taste = solved * load(cells.weighted, c, lanes)
-        from_member = load(shared.members, 2 * member + 1, lanes) * square * (q * q)
-        excess = alpha * alpha + total(from_taste + from_member) - q
-        if c < n - n_covariates:
-            score += excess
-            information += q * q
-        else:
-            out.quirks[c - n + n_covariates + 1, 0] += people * excess
-            out.quirks[c - n + n_covariates + 1, 1] += people * q * q
-        divergence += cells.quirk_variance[c] * excess
-    out.quirks[0, 0] += people * score
-    out.quirks[0, 1] += people * information
+        member, ahead = number(cells.member, c), number(cells.member, min(c + AHEAD, n - 1))
+        prefetch(out.members, 2 * ahead, lanes)
+        prefetch(out.members, 2 * ahead + 1, lanes)
+        solved = load(cells.solved, c, lanes) * load(cells.reach, c >= n_items, lanes)
+        add_to(out.members, 2 * member, (taste * number(cells.force, c) - solved) * people)
+        add_to(out.members, 2 * member + 1, square * (number(cells.precision, c) * people))
+    divergence = 0.0
+    for row in range(len(shared.quirk_variance)):
+        start = n_items + row - 1 if row else 0
+        divergence += _add_quirk_evidence(cells, start, n_items + row, people, out, row)
 
     offset = taste - load(beliefs.prior_mean, row_for(beliefs.prior_mean, user), lanes)
     store(cells.spare, 0, offset)
     for a in range(shared.n_columns):
-        moment = offset * cells.spare[a] + load(cells.taste_covariance, a, lanes)
+        moment = offset * number(cells.spare, a) + load(cells.taste_covariance, a, lanes)
         add_to(out.moments, a, moment * people)
     add_to(out.moments, width_of(lanes), offset * people)
     add_to(out.moments, width_of(lanes) + 1, offset * offset * people)
-    return divergence * real(0.5)
+    return divergence / 2
