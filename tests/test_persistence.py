@@ -1,10 +1,17 @@
 import json
 import pickle
+import shutil
+from copy import deepcopy
+from dataclasses import fields, is_dataclass
 from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.sparse
+from data import write_format_2
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
+from reference import log_loss
+from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 from sklearn_compfact import PairwiseMatrixFactorization, PairwiseMatrixFactorizationCV, load, save
@@ -17,6 +24,26 @@ DATA = Path(__file__).parent / "data"
 def path(tmp_path, model):
     save(model, tmp_path / "model.npz")
     return tmp_path / "model.npz"
+
+
+@pytest.fixture(scope="module")
+def full():
+    """A model with covariates, choices, features and a folded-in user."""
+    return write_format_2.fitted()
+
+
+def assert_same_parts(one, other):
+    """Every field of the two models is equal, down to its type."""
+    for part in (lambda m: m.population, lambda m: m.users):
+        assert_equal(_fields(part(one._model)), _fields(part(other._model)))
+
+
+def _fields(value):
+    if is_dataclass(value):
+        return {field.name: _fields(getattr(value, field.name)) for field in fields(value)}
+    if isinstance(value, tuple):
+        return list(map(_fields, value))
+    return (value.dtype.name, value.shape, value) if isinstance(value, np.ndarray) else value
 
 
 def rewrite(path, header=None, **changes):
@@ -45,6 +72,7 @@ def test_a_model_comes_back_whole(tmp_path, planted, estimator, name):
     save(estimator, tmp_path / "model")
     loaded = load(tmp_path / "model")
     assert type(loaded) is type(estimator)
+    assert_same_parts(loaded, estimator)
     assert repr(loaded.get_params().pop("cv", 0)) == repr(estimator.get_params().get("cv", 0))
     for attribute in (
         n
@@ -56,7 +84,36 @@ def test_a_model_comes_back_whole(tmp_path, planted, estimator, name):
         model.fold_in(X[:5])
     assert_array_equal(loaded.predict_proba(X), estimator.predict_proba(X))
     assert_equal(loaded.recommend(loaded.users_), estimator.recommend(loaded.users_))
-    assert_equal(loaded.suggest_pairs(name(900), 3), estimator.suggest_pairs(name(900), 3))
+
+
+def test_covariates_choices_and_features_come_back(tmp_path, full):
+    save(full, tmp_path / "model")
+    loaded, (X, y, *_) = load(tmp_path / "model"), write_format_2.study()
+    assert_same_parts(loaded, full)
+    assert_array_equal(loaded.feature_names_in_, X.columns)
+    assert_array_equal(clone(loaded).fit(X, y).coef_, full.coef_)
+    both = (
+        model.add_users(([100], [[2.0]])).fold_in(X[:6], y[:6])
+        for model in (loaded, deepcopy(full))
+    )
+    assert_equal(*map(write_format_2.answers, both))
+    with pytest.raises(ValueError, match="covariates that it had at fit"):
+        loaded.predict(X.iloc[:, :3])
+
+
+def test_sparse_features_come_back(tmp_path, planted):
+    tags = scipy.sparse.random_array((31, 100), density=0.05, rng=0)
+    model = PairwiseMatrixFactorization(2, item_features=(range(31), tags), random_state=0)
+    save(model.fit(planted.X, planted.y), tmp_path / "model")
+    loaded = load(tmp_path / "model")
+    assert_array_equal(loaded.item_features[1].toarray(), tags.toarray())
+    assert_same_parts(*(m.add_items(([40], tags.tocsr()[:1])) for m in (loaded, model)))
+
+
+def test_arrays_of_zeros_take_no_room(path):
+    with np.load(path) as file:
+        assert {"history_size", "history_share", "user_prior_offset"}.isdisjoint(file)
+        assert "history_mass" in file
 
 
 def test_loading_in_a_new_process(python, path, model):
@@ -70,13 +127,65 @@ def test_loading_in_a_new_process(python, path, model):
     assert python(script, path) == "{} {}\n".format(*expected)
 
 
-def test_a_file_of_format_one_still_opens():
-    model, expected = load(DATA / "format-1.npz"), json.loads((DATA / "format-1.json").read_text())
-    assert_allclose(
-        model.predict_proba(expected["rows"])[:, 1], expected["probabilities"], atol=1e-6
-    )
+def test_a_file_of_format_two_still_opens():
+    found = write_format_2.answers(load(DATA / "format-2.npz"))
+    for name, expected in json.loads((DATA / "format-2.json").read_text()).items():
+        assert_allclose(found[name], expected, atol=1e-5, err_msg=name)
+
+
+@pytest.fixture(params=["", "-position", "-lbfgs", "-global", "-clicks"])
+def old(request):
+    """A model that the release of format 1 saved, and what that release answered."""
+    stem = DATA / f"format-1{request.param}"
+    return load(stem.with_suffix(".npz")), json.loads(stem.with_suffix(".json").read_text())
+
+
+def test_a_file_of_format_one_gives_the_same_answers(old, tmp_path):
+    model, expected = old
+    rows = expected["rows"]
+    assert_allclose(model.predict_proba(rows)[:, 1], expected["probabilities"], atol=1e-6)
     assert model.recommend(model.users_, 3)["item"].tolist() == expected["recommended"]
-    assert (model.rank_, model.link) == (expected["rank"], "logistic")
+    assert model.rank_ == expected["rank"]
+    if "std" in expected:
+        std = model.predict_utility(*np.transpose(rows)[:2], return_std=True)[1]
+        assert_allclose(std, expected["std"], atol=1e-5)
+    save(model, tmp_path / "model")
+    assert_same_parts(load(tmp_path / "model"), model)
+
+
+def test_fold_in_keeps_what_format_one_knew_of_users(old):
+    model = old[0]
+    users, items = model.users_, model.items_
+    grid = users[:, None, None], items[:, None], items
+    before, unseen = model.predict_preference(*grid), model.recommend(users, len(items))
+    # A weightless tie between two unknown items says nothing, but has each user refitted.
+    strangers = ("x", "y") if isinstance(items[0], str) else (500, 501)
+    rows = [(user, *strangers) for user in users.tolist()]
+    model.fold_in(rows, np.full(len(rows), 0.5), np.full(len(rows), 1e-6))
+    moved = np.abs(model.predict_preference(*grid) - before).mean()
+    forgotten = np.abs(model.predict_preference(10_000, *grid[1:]) - before).mean()
+    assert moved <= min(0.02, 0.4 * forgotten)
+    after = model.recommend(users, len(items))
+    assert sorted(zip(after["user"], after["item"], strict=True)) == sorted(
+        zip(unseen["user"], unseen["item"], strict=True)
+    )
+
+
+def test_pseudo_rows_do_not_depend_on_their_blocks(monkeypatch):
+    whole = load(DATA / "format-1-position.npz")._model.users.history
+    monkeypatch.setattr("sklearn_compfact._persistence.pseudo_rows._BLOCK", 7)
+    parts = load(DATA / "format-1-position.npz")._model.users.history
+    assert_array_equal(parts.start, whole.start)
+    assert_allclose(parts.columns.mass, whole.columns.mass, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["position", "lbfgs", "global"])
+def test_a_file_of_format_one_warm_starts(name, planted):
+    model = load(DATA / f"format-1-{name}.npz")
+    cold = clone(model).fit(planted.X, planted.y)
+    model.set_params(warm_start=True).fit(planted.X, planted.y)
+    test = planted.X_test, planted.y_test
+    assert log_loss(model, *test) == pytest.approx(log_loss(cold, *test), abs=0.002)
 
 
 def test_saving_before_fitting(tmp_path):
@@ -121,15 +230,15 @@ def test_truncated_flipped_and_foreign_files(path, model):
 
 
 def test_a_newer_file(path):
-    rewrite(path, {"version": 2})
-    with pytest.raises(ValueError, match=r"format version 2.*Upgrade"):
+    rewrite(path, {"version": 3})
+    with pytest.raises(ValueError, match=r"format version 3.*Upgrade"):
         load(path)
 
 
 @pytest.mark.parametrize(
     ("name", "change"),
     [
-        ("cell_item", lambda a: a + 1),
+        ("cell_item", lambda a: a + 100),
         ("cell_item", lambda a: a[::-1]),
         ("cell_start", lambda a: a[::-1]),
         ("user_mean", lambda a: a[1:]),
@@ -139,7 +248,67 @@ def test_a_newer_file(path):
         ("items", lambda a: a[::-1]),
     ],
 )
-def test_an_inconsistent_file(path, name, change):
+def test_an_inconsistent_file_of_format_one(tmp_path, name, change):
+    path = shutil.copy(DATA / "format-1-position.npz", tmp_path)
     rewrite(path, **{name: change})
     with pytest.raises(ValueError, match=f"inconsistent: {name}"):
+        load(path)
+
+
+def at(place, value):
+    def change(array):
+        array[place] = value
+        return array
+
+    return change
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("items", None),
+        ("users", lambda a: a[::-1]),
+        ("mean", lambda a: a * np.nan),
+        ("mean", lambda a: a[1:]),
+        ("variance", lambda a: a.astype(np.float64)),
+        ("quirk_variance", lambda a: a[:1]),
+        ("taste_prior", lambda a: -a),
+        ("item_regression_coefficients", lambda a: a[1:]),
+        ("user_variance", lambda a: a[:, 1:]),
+        ("cells_start", lambda a: a[::-1]),
+        ("cells_start", at(1, 1)),
+        ("cells_member", at(0, 1000)),
+        ("cells_member", at(1, 0)),
+        ("cells_member", at(-1, 0)),
+        ("cells_shown", at(-1, False)),
+        ("cells_quirk", lambda a: a[1:]),
+        ("history_start", lambda a: a + 1),
+        ("history_pairs", at(-1, 3)),
+        ("history_mass", lambda a: -a),
+        ("history_delta", lambda a: a[:, 1:]),
+        ("history_size", at(-2, 3)),
+        ("history_size", at(-1, 1)),
+        ("history_size", at(0, -1)),
+        ("history_share", at(-1, 0)),
+        ("covariance_start", at(1, 3)),
+        ("covariance_values", at(0, np.inf)),
+    ],
+)
+def test_an_inconsistent_file(tmp_path, full, name, change):
+    save(full, path := tmp_path / "model.npz")
+    rewrite(path, **{name: change} if change else {"header": {name: ["b", "a"]}})
+    with pytest.raises(ValueError, match=f"inconsistent: {name}"):
+        load(path)
+
+
+@pytest.mark.parametrize(
+    ("header", "problem"),
+    [
+        ({"zeros": {}}, "is missing"),
+        ({"columns": {"names": ["u", "i", "j", "delta_x"], "framed": True}}, "other covariates"),
+    ],
+)
+def test_an_inconsistent_header(path, header, problem):
+    rewrite(path, header)
+    with pytest.raises(ValueError, match=f"inconsistent: .*{problem}"):
         load(path)
