@@ -60,6 +60,9 @@ def is_mature(start: Population | None, settings: Settings) -> bool:
         start
         and start.bayesian
         and start.personal == settings.personal
+        # A model from a format 1 file has no sharpening, and no quirks on the position.
+        and start.sharpening == SHARPENING[settings.link]
+        and (start.quirk_variance.all() or not settings.personal)
         and (start.taste_prior[0] > 0 or not (settings.personal and settings.item_bias))
     )
 
