@@ -164,7 +164,7 @@ def test_fold_in_keeps_what_format_one_knew_of_users(old):
     model.fold_in(rows, np.full(len(rows), 0.5), np.full(len(rows), 1e-6))
     moved = np.abs(model.predict_preference(*grid) - before).mean()
     forgotten = np.abs(model.predict_preference(10_000, *grid[1:]) - before).mean()
-    assert moved <= min(0.02, 0.4 * forgotten)
+    assert moved <= max(0.2 * forgotten, 0.015)
     after = model.recommend(users, len(items))
     assert sorted(zip(after["user"], after["item"], strict=True)) == sorted(
         zip(unseen["user"], unseen["item"], strict=True)

@@ -60,7 +60,8 @@ def _from_json(name: str, value: Any, entries: Entries) -> Any:
 def _contents(estimator: Any) -> dict[str, Any]:
     selects = isinstance(estimator, PairwiseMatrixFactorizationCV)
     kind = PairwiseMatrixFactorizationCV if selects else PairwiseMatrixFactorization
-    parameters, arrays = {}, {}
+    parameters: dict[str, Any] = {}
+    arrays: dict[str, np.ndarray] = {}
     for name in kind().get_params(deep=False):
         if name in _FEATURES:
             parameters[name], columns = features_to_state(getattr(estimator, name), name)

@@ -157,10 +157,10 @@ class _Reader:
     def population(self) -> Population:
         values: dict[str, Any] = {"covariates": self._covariates}
         for name, check in _POPULATION.items():
-            is_array = isinstance(check, _Array)
-            values[name] = (
-                self._array(name, check) if is_array else check(name, self._scalars[name])
-            )
+            if isinstance(check, _Array):
+                values[name] = self._array(name, check)
+            else:
+                values[name] = check(name, self._scalars[name])
         for name in _REGRESSIONS:
             if f"{name}_centre" in self._entries:
                 values[name] = self.group(name, Regression)
