@@ -109,10 +109,11 @@ def solve(
         if stopping.is_best:
             best = parameters.copy()
 
-        gain = parameters.learn(evidence, size.n_people, components.patient, stopping.brake)
+        gain = 0.0
         if parameters.user_regressor:
             posteriors = shards.total(Shard.posteriors, parameters.rank + 1)
             gain += parameters.regress_users(*map(np.concatenate, posteriors))
+        gain += parameters.learn(evidence, size.n_people, components.patient, stopping.brake)
         stopping.gained(gain)
         rank, rebase = parameters.rank, components.revise(parameters, moments, size.n_people)
         if parameters.rank != rank:

@@ -153,25 +153,23 @@ class Parameters:
         )
         return float(loadings) / 2 + scores + penalties
 
-    def _regress_items(
-        self, gradient: np.ndarray, precision: np.ndarray
-    ) -> tuple[np.ndarray, float]:
-        """Move the items' prior means. Return the degrees of freedom that this takes, and the gain."""
+    def _regress_items(self, gradient: np.ndarray, precision: np.ndarray, brake: float) -> float:
+        """Move the items' prior means, and the items and `gradient` with them. Return the gain."""
         if not self.item_regressor:
-            return np.zeros(self.rank + 1), 0.0
-        items = slice(self.n_items)
-        free = 1 / (1 + self.item_prior * precision[items])
-        force = (gradient[items] + precision[items] * self.offsets()[items]) * free
-        weight = precision[items] * free
-        force -= weight * (force.sum(axis=0) / (weight.sum(axis=0) + 1e-30))
-        change, n_determined, gain = self.item_regressor.learn(force, weight)
-        self._item_means = self._item_means + np.pad(
-            change, ((0, len(self.mean) - len(change)), (0, 0))
-        )
-        return n_determined * (1 - (weight * free).sum(axis=0) / (weight.sum(axis=0) + 1e-30)), gain
+            return 0.0
+        items, prior, before = slice(self.n_items), self.item_prior, self._item_means
+        free = 1 / (1 + prior * precision)
+        force = (gradient + precision * self.offsets()) * free
+        gain = self.item_regressor.learn(force[items], (precision * free)[items], prior, brake)
+        self._item_means = np.zeros_like(self.mean)
+        self._item_means[items] = self.item_regressor.means()
+        move = free * (self._item_means - before)
+        self.mean = self.mean + move
+        gradient -= precision * move
+        return gain
 
     def _step_loadings(
-        self, gradient: np.ndarray, precision: np.ndarray, n_explained: np.ndarray, patient: bool
+        self, gradient: np.ndarray, precision: np.ndarray, patient: bool
     ) -> tuple[np.ndarray, np.ndarray]:
         """Learn the components' priors and variances. Return their gradient and Newton step.
 
@@ -179,9 +177,11 @@ class Parameters:
         """
         offsets, prior = self.offsets(), np.append(self.dtype.type(1), self.loading_prior)
         pull, least = gradient + precision * offsets, prior * patient
+        if self.item_regressor:  # A prior is no surer than the regression that gives its mean.
+            least = np.maximum(least, self.item_regressor.doubt)
         for _ in range(2):
             variance = 1 / (precision + 1 / prior)
-            determined = (np.einsum("ik,ik->k", variance, precision) - n_explained).clip(0)
+            determined = np.einsum("ik,ik->k", variance, precision)
             prior = np.maximum(LOADING.mackay(_column_squares(variance * pull), determined), least)
             prior = prior.astype(self.dtype)
         self.loading_prior, self.variance = prior[1:], 1 / (precision + 1 / prior)
@@ -189,25 +189,25 @@ class Parameters:
         target[: self.n_items] -= np.einsum("ik->k", target[: self.n_items]) / self.n_items
         return gradient - offsets / prior, target - offsets
 
-    def _step_scores(self, evidence: Evidence, n_explained: float) -> tuple[np.ndarray, np.ndarray]:
+    def _step_scores(self, evidence: Evidence, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Learn the scores' prior and variances. Return their gradient and Newton step."""
         offset = self.offsets()[:, 0].astype(np.float64)
-        gradient, precision = evidence.members[:, :, 0].T.astype(np.float64)
+        gradient, precision = gradient.astype(float), evidence.members[:, 1, 0].astype(float)
         given = offset, gradient, precision, evidence.hessian_basis[:, : self.scores.basis.shape[1]]
         for _ in range(2):
-            self.scores.learn(offset + self.scores.newton(*given)[1], precision, n_explained)
+            self.scores.learn(offset + self.scores.newton(*given)[1], precision)
         gradient, step = self.scores.newton(*given)
         self.variance[:, 0] = self.scores.own_variance(precision)
         return gradient, step / max(np.abs(step).max() / _LONGEST_SCORE_STEP, 1)
 
     def _learn_members(self, evidence: Evidence, patient: bool, brake: float) -> float:
         gradient, precision = (
-            np.ascontiguousarray(evidence.members[:, k, : self.rank + 1]) for k in (0, 1)
+            evidence.members[:, k, : self.rank + 1].copy() for k in (0, 1)
         )
-        n_explained, gain = self._regress_items(gradient, precision)
-        before = self.loading_prior
-        gradient, step = self._step_loadings(gradient, precision, n_explained, patient)
-        gradient[:, 0], step[:, 0] = self._step_scores(evidence, n_explained[0])
+        gain = self._regress_items(gradient, precision, brake)
+        before, of_scores = self.loading_prior, gradient[:, 0]
+        gradient, step = self._step_loadings(gradient, precision, patient)
+        gradient[:, 0], step[:, 0] = self._step_scores(evidence, of_scores)
         self._scale_gradient = float(np.einsum("ik,ik->", self.mean, gradient))
         # A component that collapses would be carried through zero and out again.
         brakes = brake * np.append(1, np.minimum(self.loading_prior / before, 1) ** 4)
@@ -234,13 +234,14 @@ class Parameters:
         return left
 
     def regress_users(self, mean: np.ndarray, variance: np.ndarray, people: np.ndarray) -> float:
-        """Move the users' prior means, given their posteriors. Return the nats gained."""
+        """Move the users' prior means, given posteriors under this prior. Return the gain."""
         assert self.user_regressor
-        prior = self.taste_prior + 1e-30
-        weight = people[:, None] * (1 - variance / prior).clip(0) / prior * (self.taste_prior > 0)
-        force = people[:, None] * (mean - self.user_means()) / prior * (self.taste_prior > 0)
-        force -= weight * (force.sum(axis=0) / (weight.sum(axis=0) + 1e-30))
-        return self.user_regressor.learn(force, weight)[2]
+        prior = self.taste_prior
+        inverse = np.divide(1, prior, out=np.zeros_like(prior), where=prior > 0)
+        weight = people[:, None] * inverse * (1 - variance * inverse).clip(0)
+        force = people[:, None] * inverse * (mean - self.user_means())
+        # The items move at the same time, and towards the same residuals.
+        return self.user_regressor.learn(force, weight, prior, 0.5)
 
     def learn(self, evidence: Evidence, n_people: float, patient: bool, brake: float) -> float:
         """Take in the users' evidence. Return an estimate of the nats that were left to gain.

@@ -1,24 +1,24 @@
-"""Prior means as a regression on features, for items or users. See "Features" in docs/model.md."""
+"""Prior means as a regression on features, for items or users. See docs/features.md."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from ..posterior import Regression
+from .design_matrix import DesignMatrix, Features
+
+__all__ = ["Features", "Regressor", "predict"]
 
 # Each source's variance is drawn towards that of all features, by this many assumed coefficients.
 _POOLING = 2.0
+# Features begin by explaining this share of the prior, and can always come back from the least.
+_FIRST_SHARE, _LEAST_SHARE = 0.3, 1e-4
+# Rounds of MacKay's rule in each sweep. They cost nothing that grows with the rows.
+_VARIANCE_ROUNDS = 4
 # Conjugate gradients resume in the next sweep, so large tables take only this much work in each.
-_WORK, _LEAST_STEPS, _MOST_STEPS = 3e6, 2, 12
-
-
-class Features(NamedTuple):
-    """A row for each item or user, dense or sparse, and the user's column that each came from."""
-
-    matrix: Any
-    sources: np.ndarray
-    known: np.ndarray  # (n,): False where a row is only a stand-in for average features
+_WORK, _MOST_STEPS = 1e6, 12
+# The diagonal can overstate a row's leverage, which must stay below 1.
+_MOST_LEVERAGE = 0.9
 
 
 def predict(regression: Regression, matrix: Any) -> np.ndarray:
@@ -26,89 +26,109 @@ def predict(regression: Regression, matrix: Any) -> np.ndarray:
     return matrix @ regression.coefficients - regression.centre @ regression.coefficients
 
 
+def _dots(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    return np.einsum("ik,ik->k", left, right)
+
+
 class Regressor:
-    """Ridge regression for each column, with a learned prior variance for each source."""
+    """Ridge regression for each column, with a learned prior variance for each source.
+
+    A row's prior mean is what all the other rows predict of it. Its own evidence would otherwise
+    count twice, and the prior's variance would shrink to nothing where features are many.
+    Arrays are replaced, never changed, so a shallow copy is a snapshot.
+    """
 
     def __init__(self, features: Features, prior: np.ndarray) -> None:
-        self.matrix, self.sources, self.known = features
-        matrix, n_known = self.matrix, self.known.sum()
-        self._squares = matrix.power(2) if sparse.issparse(matrix) else None
-        self.centre = self.known.astype(matrix.dtype) @ matrix / matrix.dtype.type(n_known)
-        squares = (
-            np.einsum("if,if->f", matrix, matrix)
-            if self._squares is None
-            else self._squares.sum(axis=0)
-        )
-        self.spread = (squares / n_known - self.centre**2).clip(0)
-        self._n_steps = int(np.clip(_WORK / matrix.size, _LEAST_STEPS, _MOST_STEPS))
-        self.coefficients = np.zeros((matrix.shape[1], 0), matrix.dtype)
-        self.variance = self.coefficients.copy()
+        self._design = DesignMatrix(features)
+        (n_rows, n_features), self._dtype = features.matrix.shape, features.matrix.dtype
+        self._n_steps = int(np.clip(_WORK / max(self._design.size, 1), 1, _MOST_STEPS))
+        self._coefficients = self._variance = np.zeros((n_features, 0), self._dtype)
+        self._fitted = self._means = np.zeros((n_rows, 0), self._dtype)
+        self.doubt = np.zeros_like(prior)  # the mean variance of the last update's predictions
         self.extend(prior)
 
+    def _explaining(self, variance: np.ndarray) -> np.ndarray:
+        """The coefficients' variance at which all features together explain this much."""
+        return (variance / (self._design.spread.sum() + 1e-12)).astype(self._dtype)
+
     def extend(self, prior: np.ndarray) -> None:
-        """Add columns. At first, features are taken to explain a third of their `prior`."""
-        variance = np.tile(prior / 3 / (self.spread.sum() + 1e-12), (len(self.spread), 1))
-        self.variance = np.hstack([self.variance, variance]).astype(self.matrix.dtype)
-        self.coefficients = np.hstack(
-            [self.coefficients, np.zeros_like(variance, self.matrix.dtype)]
+        """Add columns, whose rows have this prior variance."""
+        variance = np.tile(self._explaining(_FIRST_SHARE * prior), (len(self._variance), 1))
+        self._variance = np.hstack([self._variance, variance])
+        self._coefficients, self._fitted, self._means = (
+            np.pad(part, ((0, 0), (0, len(prior))))
+            for part in (self._coefficients, self._fitted, self._means)
         )
 
     def transform(self, change: np.ndarray) -> None:
-        self.coefficients = (self.coefficients @ change).astype(self.matrix.dtype)
-        self.variance = (self.variance @ change**2).astype(self.matrix.dtype)
+        """Follow the rows to a new basis."""
+        change = change.astype(self._dtype)
+        self._coefficients, self._variance = self._coefficients @ change, self._variance @ change**2
+        self._fitted, self._means = self._fitted @ change, self._means @ change
 
     def result(self, columns: np.ndarray) -> Regression:
-        return Regression(
-            self.centre, self.coefficients[:, columns], self.variance[:, columns], self.spread
-        )
-
-    def _times(self, coefficients: np.ndarray) -> np.ndarray:
-        return (self.matrix @ coefficients - self.centre @ coefficients) * self.known[:, None]
-
-    def _transposed_times(self, rows: np.ndarray) -> np.ndarray:
-        rows = rows * self.known[:, None]
-        return (rows.T @ self.matrix).T - np.outer(self.centre, rows.sum(axis=0))
+        design = self._design
+        coefficients = design.unturned(self._coefficients[:, columns])
+        return Regression(design.centre, coefficients, self._variance[:, columns], design.spread)
 
     def means(self) -> np.ndarray:
-        return self._times(self.coefficients)
+        """Each row's prior mean."""
+        return self._means
 
-    def _precision(self, weight: np.ndarray) -> np.ndarray:
-        """The diagonal of the data's precision. Dense features are taken to be evenly weighted."""
-        if self._squares is None:
-            return np.outer(self.spread, weight.sum(axis=0))
-        return (self._squares.T @ weight) * (self.spread / (self.spread + self.centre**2 + 1e-30))[
-            :, None
-        ]
+    def _learn_variances(self, pull: np.ndarray, precision: np.ndarray, prior: np.ndarray) -> None:
+        """MacKay's rule, on each coefficient's evidence given all the others."""
+        design, least = self._design, self._explaining(_LEAST_SHARE * prior)
+        for _ in range(_VARIANCE_ROUNDS):
+            posterior = self._variance / (1 + self._variance * precision)
+            squares = np.add.reduceat(np.square(posterior * pull), design.starts)
+            counts = np.add.reduceat(posterior * precision, design.starts)
+            pooled = squares.sum(axis=0) / (counts.sum(axis=0) + 1)
+            variance = (squares + _POOLING * pooled) / (counts + _POOLING)
+            self._variance = np.maximum(variance, least).repeat(design.widths, axis=0)
 
-    def learn(self, force: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    def _solve(self, gradient: np.ndarray, weight: np.ndarray, posterior: np.ndarray) -> None:
+        """Conjugate gradients, with the coefficients' `posterior` variances as preconditioner."""
+        design, ridge = self._design, 1 / (self._variance + 1e-20)
+        residual, total = gradient - ridge * self._coefficients, np.einsum("ik->k", weight) + 1e-20
+        direction, last = np.zeros_like(residual), np.ones_like(total)
+        for count in range(self._n_steps):
+            scaled = residual * posterior
+            decrement = _dots(residual, scaled)
+            direction, last = scaled + direction * (decrement / last), decrement + 1e-20
+            moved = design.times(direction)
+            resisted = weight * (moved - _dots(weight, moved) / total)
+            curvature = _dots(resisted, moved).clip(0) + _dots(ridge * direction, direction)
+            length = decrement / (curvature + 1e-20)
+            self._coefficients = self._coefficients + length * direction
+            self._fitted = self._fitted + length * moved
+            if count + 1 < self._n_steps:
+                residual -= length * (design.transposed_times(resisted) + ridge * direction)
+
+    def learn(self, force: np.ndarray, weight: np.ndarray, prior: np.ndarray, step: float) -> float:
         """Take in the evidence's gradient and precision in the prior means.
 
-        Return the change in those, each column's degrees of freedom, and the nats gained.
+        Those move by the share `step` of the way. Return the nats that were left to gain.
         """
-        force, weight = force.astype(self.matrix.dtype), weight.astype(self.matrix.dtype)
-        precision, ridge = self._precision(weight), 1 / (self.variance + 1e-20)
-        residual = self._transposed_times(force) - ridge * self.coefficients
-        change, direction, last, gain = np.zeros_like(force), 0 * residual, 1.0, 0.0
-        for count in range(self._n_steps):
-            scaled = residual / (precision + ridge)
-            decrement = (residual * scaled).sum(axis=0)
-            direction, last = scaled + direction * (decrement / last), decrement + 1e-30
-            moved = self._times(direction)
-            # Comparisons do not fix the level of all items, so it cannot resist a change.
-            level = np.einsum("ik,ik->k", weight, moved) / (weight.sum(axis=0) + 1e-30)
-            resisted = weight * (moved - level)
-            curvature = np.einsum("ik,ik->k", resisted, moved) + (ridge * direction**2).sum(axis=0)
-            length = decrement / (curvature + 1e-30)
-            self.coefficients = self.coefficients + length * direction
-            change += length * moved
-            gain += float(length @ decrement) / 2
-            if count + 1 < self._n_steps:
-                residual -= length * (self._transposed_times(resisted) + ridge * direction)
-        determined = precision / (precision + ridge)
-        squares, counts = (np.zeros((self.sources.max() + 1, force.shape[1])) for _ in range(2))
-        np.add.at(squares, self.sources, self.coefficients**2)
-        np.add.at(counts, self.sources, determined)
-        pooled = squares.sum(axis=0) / (counts.sum(axis=0) + 1)
-        variance = (squares + _POOLING * pooled) / (counts + _POOLING)
-        self.variance = variance[self.sources].astype(self.matrix.dtype)
-        return change, determined.sum(axis=0), gain
+        design, weight = self._design, weight.astype(self._dtype, copy=False)
+        pull = force.astype(self._dtype, copy=False) + weight * self._means
+        total = np.einsum("ik->k", weight) + 1e-20
+
+        def unexplained() -> np.ndarray:
+            # Comparisons do not fix the level of all rows, so it is fitted and then left out.
+            left = pull - weight * self._fitted
+            left -= weight * (np.einsum("ik->k", left) / total)
+            return left
+
+        gradient = design.transposed_times(unexplained())
+        precision = design.squares_transposed_times(weight)
+        self._learn_variances(gradient + precision * self._coefficients, precision, prior)
+        posterior = self._variance / (1 + self._variance * precision)
+        self._solve(gradient, weight, posterior)
+
+        doubt = design.squares_times(posterior)
+        doubt /= 1 - np.minimum(doubt * weight, _MOST_LEVERAGE)
+        doubt = np.minimum(doubt, design.squares_times(self._variance), out=doubt)
+        self.doubt = np.einsum("ik->k", doubt) / len(doubt)
+        change = self._fitted - doubt * unexplained() - self._means
+        self._means = self._means + float(step) * change
+        return float(np.einsum("ik,ik,ik->", weight, change, change)) / 2

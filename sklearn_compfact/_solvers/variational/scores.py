@@ -68,8 +68,8 @@ class Scores:
         along = 1 - np.diag(self.covariance) / self._basis_prior()
         return (self._outside * odds / (1 + odds)).sum(), along.clip(0)
 
-    def learn(self, offset: np.ndarray, precision: np.ndarray, n_explained: float) -> None:
-        """Update both variances by MacKay's rule. Features take `n_explained` degrees of freedom."""
+    def learn(self, offset: np.ndarray, precision: np.ndarray) -> None:
+        """Update both variances by MacKay's rule."""
         if not self.variance:
             return
         prior, along = self._basis_prior(), offset @ self.basis
@@ -83,7 +83,7 @@ class Scores:
             )
         squares = outside + self.variance * own @ (along**2 / prior)
         self.variance = float(
-            SCORE.mackay(squares, max(n_outside + own @ determined - n_explained, 0))
+            SCORE.mackay(squares, n_outside + own @ determined)
         )
 
     def divergence(self, offset: np.ndarray, precision: np.ndarray) -> float:
