@@ -159,7 +159,13 @@ def observations(table: Table, covariates: Covariates, dtype: Any) -> Comparison
 
 
 def softness(table: Table) -> float:
-    """The mean of ``y (1 - y)``: how much of the disagreement within merged rows is mere ties."""
-    if table.outcome is None:
+    """The mean of ``y (1 - y)`` that is ties and soft votes, and not disagreement between votes.
+
+    A fraction under a weight above 1 is a share of counted votes, unless all fractions are ties.
+    """
+    if (outcome := table.outcome) is None:
         return 0.0
-    return float(np.average(table.outcome * (1 - table.outcome), weights=table.weight))
+    variance = outcome * (1 - outcome)
+    if table.weight is not None and (variance * (variance - 0.25)).any():
+        variance *= table.weight <= 1
+    return float(np.average(variance, weights=table.weight))

@@ -40,6 +40,7 @@ class Population:
     sharpening: float = 0.0  # see `expected_margin`
     covariates: Covariates = field(default_factory=Covariates)
     repeat_correlation: float = 0.0
+    copies: int = 1  # how many times the fit's table was copied
     trend_variance: float = 0.0  # of the scores along the comparison graph's slowest mode
     weighs_people: bool = False  # whether `sample_weight` did
     weight_unit: float = 1.0  # what a row of weight 1 counted for, if it did not

@@ -105,7 +105,11 @@ def first_parameters(
         (design,) = shards.total(Shard.design, graph.sample_stride(size.n_rows, size.n_items))
         directions = graph.directions(design, size.n_items, settings.item_bias)
         _warn_of_explained(covariates, directions.explained)
-    repeat_sums = shards.total(Shard.repeats)[0] if settings.personal else None
-    if repeat_sums is not None and not is_mature(start, settings):
-        population = replace(population, repeat_correlation=repeats.correlation(repeat_sums))
+    repeat_sums = None
+    if settings.personal:
+        copies = repeats.copies(*shards.total(Shard.divisors), size.n_rows)
+        (repeat_sums,) = shards.total(Shard.repeats, copies)
+        population = replace(population, copies=copies)
+        if not is_mature(start, settings):
+            population = replace(population, repeat_correlation=repeats.correlation(repeat_sums))
     return Parameters(population, directions, repeat_sums, features)

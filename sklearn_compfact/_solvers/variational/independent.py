@@ -279,6 +279,46 @@ def _mean_square_gap(user: int, layout: Layout, sites: Sites, cells: Cells, lane
 
 
 @step
+def _weigh_columns(
+    user: int, layout: Layout, sites: Sites, cells: Cells, own: Independent, lanes: Lanes
+) -> None:
+    """Find the taste's gradient, and the loadings that stand for the rows in its precision.
+
+    Rows that join like items tell less about a column than its spread over the cells suggests.
+    So each column is taken for an eigenvector of the rows' normalised Laplacian.
+    """
+    real, n = cells.mean.dtype.type, layout.cell_start[user + 1] - layout.cell_start[user]
+    n_items, weight, curvature = n - layout.delta.shape[1], real(0), real(0)
+    centre = squares = zeros(cells.loadings, lanes)
+    for c in range(n_items):
+        row, q = load(cells.loadings, c, lanes), number(cells.precision, c)
+        centre += row * q
+        squares += row * row * q
+        weight += q
+        curvature += number(own.curvature, c)
+    centre /= weight
+    spread = squares * real(2.0001) / weight - centre * centre * real(2) + real(1e-30)
+    eigenvalue = _mean_square_gap(user, layout, sites, cells, lanes) / spread
+    free = min(weight / (curvature + real(1e-30)), real(1))  # Its mean over the cells.
+    # How much freer a quirk is along each column than in a single cell.
+    freedom = load(cells.reach, 1, lanes) / (eigenvalue * (real(1) - free) + free)
+    store(cells.reach, 0, eigenvalue * freedom)
+    for a in range(len(cells.spare)):
+        set_number(cells.reach, a, np.sqrt(number(cells.reach, a)))
+
+    gradient = of_rows = zeros(cells.loadings, lanes)
+    for c in range(n):
+        row = load(cells.loadings, c, lanes) - centre * real(c < n_items)
+        pull, reached = number(own.pull, c), row * load(cells.reach, c >= n_items, lanes)
+        mean_step = free * (number(own.gradient, c) - pull) * real(c < n_items)
+        gradient += row * pull + reached * (number(cells.force, c) - pull - mean_step)
+        of_rows += row * mean_step
+        store(cells.loadings, c, reached)
+        store(cells.weighted, c, reached * number(cells.precision, c))
+    store(cells.taste_gradient, 0, gradient + of_rows * freedom)
+
+
+@step
 def weigh_cells(
     user: int, layout: Layout, sites: Sites, cells: Cells, own: Independent, lanes: Lanes
 ) -> Any:
@@ -288,7 +328,7 @@ def weigh_cells(
     """
     real, start = cells.mean.dtype.type, layout.cell_start[user]
     n = layout.cell_start[user + 1] - start
-    n_items, log_determinant, weight = n - layout.delta.shape[1], real(0), real(0)
+    n_items, log_determinant = n - layout.delta.shape[1], real(0)
     for c in range(n):
         h, s2 = number(own.curvature, c) + real(_LEAST_PRECISION), number(cells.quirk_variance, c)
         # A precision that fell at once would free the cell, which would raise it again.
@@ -300,25 +340,7 @@ def weigh_cells(
         set_number(cells.force, c, free * (number(own.gradient, c) + h * s2 * number(own.pull, c)))
     _balance(cells.force, cells.precision, n_items)
 
-    centre = squares = gradient = zeros(cells.loadings, lanes)
-    for c in range(n_items):
-        row, q = load(cells.loadings, c, lanes), number(cells.precision, c)
-        centre += row * q
-        squares += row * row * q
-        weight += q
-    centre /= weight
-    # Rows that join like items tell less about a column than its spread over the cells suggests.
-    spread = squares * real(2.0001) / weight - centre * centre * real(2) + real(1e-30)
-    store(cells.reach, 0, _mean_square_gap(user, layout, sites, cells, lanes) / spread)
-    for a in range(len(cells.spare)):
-        set_number(cells.reach, a, np.sqrt(number(cells.reach, a)))
-    for c in range(n):
-        row = load(cells.loadings, c, lanes) - centre * real(c < n_items)
-        gradient += row * number(cells.force, c)
-        row *= load(cells.reach, c >= n_items, lanes)
-        store(cells.loadings, c, row)
-        store(cells.weighted, c, row * number(cells.precision, c))
-    store(cells.taste_gradient, 0, gradient)
+    _weigh_columns(user, layout, sites, cells, own, lanes)
     return log_determinant
 
 

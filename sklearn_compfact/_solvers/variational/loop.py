@@ -1,5 +1,7 @@
 """The default solver: update the users, then all that they share, until nothing moves."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ..._data.observations import Covariates
@@ -9,7 +11,9 @@ from ..posterior import Population, Tastes
 from .begin import first_parameters, is_mature, most_components
 from .components import Components
 from .parameters import Parameters, shared_of
+from .priors import QUIRK
 from .regression import Features
+from .repeats import without_copies
 from .shard import Shard, Shards
 from .state import Evidence, Shared, Sum
 from .stopping import Stopping
@@ -20,6 +24,9 @@ DAMPING = 0.65
 _SETTLED, _MOST_FROZEN_SWEEPS = 1e-5, 100
 # A warm start has no sites, and needs only rough ones before the shared parameters may move.
 _ROUGHLY_SETTLED = 1e-2
+# Multiplications that a sweep may spend on joint cells whatever the rows: some milliseconds.
+_JOINT_ALLOWANCE = 1e8
+_LONE_FREE = 1e-4  # The share of a quirk's variance that is left to a lone user: none to speak of.
 _STUCK = (
     "did not settle, even with shorter steps, and returns its best state. Try "
     "dtype=numpy.float64, or a larger tol."
@@ -39,9 +46,21 @@ def settle(shards: Shards, shared: Shared, enough: float = _SETTLED) -> None:
 def solve_users(shard: Shard, population: Population, prior_mean: np.ndarray) -> Tastes:
     """Learn some users with the population frozen."""
     shared = shared_of(population, DAMPING)
-    shard.begin(prior_mean, True)
+    shard.data = without_copies(shard.data, population.copies)
+    shard.begin(prior_mean, 0.0)
     settle(shard, shared)
     return shard.tastes(shared)
+
+
+def _as_one_of_many(factors: Factors) -> Factors:
+    """A lone user is the population. Others, if they come, differ as the hyperpriors expect."""
+    population, tastes = factors.population, factors.tastes
+    quirk_variance = np.full_like(population.quirk_variance, QUIRK.size)
+    assert tastes.cells
+    # The user's utilities are then as certain as the shared scores, and no more.
+    precision = np.full_like(tastes.cells.precision, (1 / _LONE_FREE - 1) / QUIRK.size)
+    cells = tastes.cells._replace(precision=precision, fit_variance=population.variance[:, 0] / _LONE_FREE**2)
+    return Factors(replace(population, personal=True, quirk_variance=quirk_variance), replace(tastes, cells=cells))
 
 
 @serial_blas()
@@ -54,7 +73,11 @@ def solve(
     features: tuple[Features | None, Features | None] = (None, None),
 ) -> tuple[Factors, Record]:
     """Fit users wherever they are held. `features` are the items' and the users'."""
-    size, mature = shards.size, is_mature(start, settings)
+    size = shards.size
+    if alone := settings.personal and settings.item_bias and size.n_users == 1:
+        settings, features = replace(settings, rank=0, personal=False), (features[0], None)
+        start = start and start.of_rank(0)
+    mature = is_mature(start, settings)
     parameters = first_parameters(shards, settings, covariates, start, features)
     most = most_components(shards, settings, covariates)
     components = Components(parameters.rank, most, mature, settings.seed)
@@ -62,12 +85,14 @@ def solve(
     losses: list[float] = []
 
     def resume(parameters: Parameters, settled: bool) -> None:
-        shards.total(Shard.begin, parameters.user_means(), settings.personal)
+        allowance = float(__import__('os').environ.get('AL',_JOINT_ALLOWANCE)) / size.n_users if settings.personal else None
+        shards.total(Shard.begin, parameters.user_means(), allowance)
         if settled and settings.personal:
             settle(shards, parameters.shared(DAMPING), _ROUGHLY_SETTLED)
 
     def factors() -> Factors:
-        return Factors(parameters.population(), shards.tastes(shared))
+        found = Factors(parameters.population(), shards.tastes(shared))
+        return _as_one_of_many(found) if alone else found
 
     resume(parameters, mature)
     best = parameters.copy()
@@ -76,7 +101,7 @@ def solve(
         damping = DAMPING * stopping.brake if losses or mature else 1.0
         shared = parameters.shared(damping)
         evidence = Evidence(*shards.total(Shard.sweep, shared, *follow))
-        if not (finite := evidence.is_finite()) or stopping.stalled:
+        if not (finite := evidence.is_sound(size.n_people)) or stopping.stalled:
             hopeless = not stopping.slow_down() or len(losses) + 1 >= settings.max_iter
             if hopeless or not finite:
                 parameters, follow = best.copy(), ()
@@ -90,10 +115,10 @@ def solve(
 
         moments = evidence.moments / size.n_people
         components.observe(parameters, moments)
-        stopping.observe(parameters, evidence.totals[Sum.GAIN], components.drift)
         losses.append(
             float(evidence.totals[Sum.LOSS] + parameters.divergence(evidence)) / size.weight
         )
+        stopping.observe(parameters, losses[-1], evidence.totals[Sum.GAIN], components.drift)
         import os
 
         if os.environ.get("V"):

@@ -189,7 +189,7 @@ class Parameters:
         target[: self.n_items] -= np.einsum("ik->k", target[: self.n_items]) / self.n_items
         return gradient - offsets / prior, target - offsets
 
-    def _step_scores(self, evidence: Evidence, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _step_scores(self, evidence: Evidence, gradient: np.ndarray, last: np.ndarray, damping: float) -> tuple[np.ndarray, np.ndarray]:
         """Learn the scores' prior and variances. Return their gradient and Newton step."""
         offset = self.offsets()[:, 0].astype(np.float64)
         gradient, precision = gradient.astype(float), evidence.members[:, 1, 0].astype(float)
@@ -197,17 +197,19 @@ class Parameters:
         for _ in range(2):
             self.scores.learn(offset + self.scores.newton(*given)[1], precision)
         gradient, step = self.scores.newton(*given)
-        self.variance[:, 0] = self.scores.own_variance(precision)
-        return gradient, step / max(np.abs(step).max() / _LONGEST_SCORE_STEP, 1)
+        # A wide belief flattens the chances, which narrows it: whole steps would swing to and fro.
+        variance = self.scores.own_variance(precision)
+        self.variance[:, 0] = variance * ((last + 1e-30) / (variance + 1e-30)) ** (1 - damping)
+        return gradient, step.clip(-_LONGEST_SCORE_STEP, _LONGEST_SCORE_STEP)
 
     def _learn_members(self, evidence: Evidence, patient: bool, brake: float) -> float:
         gradient, precision = (
             evidence.members[:, k, : self.rank + 1].copy() for k in (0, 1)
         )
         gain = self._regress_items(gradient, precision, brake)
-        before, of_scores = self.loading_prior, gradient[:, 0]
+        before, of_scores = self.loading_prior, (gradient[:, 0], self.variance[:, 0])
         gradient, step = self._step_loadings(gradient, precision, patient)
-        gradient[:, 0], step[:, 0] = self._step_scores(evidence, of_scores)
+        gradient[:, 0], step[:, 0] = self._step_scores(evidence, *of_scores, 1 if patient else brake / 2)
         self._scale_gradient = float(np.einsum("ik,ik->", self.mean, gradient))
         # A component that collapses would be carried through zero and out again.
         brakes = brake * np.append(1, np.minimum(self.loading_prior / before, 1) ** 4)

@@ -26,7 +26,7 @@ Sums = tuple[Any, ...]
 _JOINT_COST = 1000
 # Several covariates, or the items of a choice, are too strongly coupled to be independent.
 _COUPLED_ITEMS = 64
-_MOST_JOINT_ITEMS = 256
+_MOST_JOINT_ITEMS = 400
 
 
 class Size(NamedTuple):
@@ -51,12 +51,12 @@ class Shards(Protocol):
         """Collect the users' posteriors."""
 
 
-def has_joint_cells(data: Comparisons) -> np.ndarray:
-    """Which users get one Gaussian over all their cells."""
+def has_joint_cells(data: Comparisons, allowance: float) -> np.ndarray:
+    """Which users get one Gaussian over all their cells. Each may spend `allowance` besides."""
     layout = data.layout
     n_items = (np.diff(layout.cell_start) - data.n_covariates).astype(np.float64)
     coupled = (layout.pair_stop < layout.row_start[1:]) | (data.n_covariates > 1)
-    affordable = n_items**3 <= _JOINT_COST * np.diff(layout.row_start)
+    affordable = n_items**3 <= _JOINT_COST * np.diff(layout.row_start) + allowance
     return (n_items <= np.where(coupled, _COUPLED_ITEMS, LANES)) | (
         affordable & (n_items <= _MOST_JOINT_ITEMS)
     )
@@ -97,13 +97,19 @@ class Shard(Tallies):
     def design(self, stride: int) -> Sums:
         return (graph.design_matrix(self.data, stride),)
 
-    def repeats(self) -> Sums:
+    def divisors(self) -> Sums:
+        return (repeats.divisors(self.data, self.softness),)
+
+    def repeats(self, copies: int) -> Sums:
+        """Count each vote once, if the table was copied, and return the sums of the repeats."""
+        self.data = repeats.without_copies(self.data, copies)
         return (repeats.sums(self.data, self.softness),)
 
-    def begin(self, prior_mean: np.ndarray, joint: bool) -> Sums:
-        """Forget all sites, and put each user at the prior. `joint` allows joint cells."""
+    def begin(self, prior_mean: np.ndarray, allowance: float | None) -> Sums:
+        """Forget all sites, and put each user at the prior. None allows no joint cells."""
         data, dtype = self.data, self.data.dtype
-        n_cells = np.diff(data.layout.cell_start) * (has_joint_cells(data) if joint else 0)
+        n_cells = np.diff(data.layout.cell_start)
+        n_cells *= allowance is not None and has_joint_cells(data, allowance)
         joint_start, self._widest_joint = starts_of(n_cells * (n_cells + 1)), int(n_cells.max())
         sizes = data.n_rows, data.n_rows, data.n_cells, data.n_cells, joint_start[-1]
         self.sites = Sites(*(np.zeros(size, dtype) for size in sizes), joint_start)

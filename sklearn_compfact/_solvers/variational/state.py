@@ -70,8 +70,10 @@ class Evidence(NamedTuple):
     quirks: np.ndarray  # (1 + n_covariates, 2): twice the score and the information of a variance
     totals: np.ndarray  # by `Sum`
 
-    def is_finite(self) -> bool:
-        return all(np.isfinite(part.sum()) for part in self)
+    def is_sound(self, n_people: float) -> bool:
+        """Whether all is finite, and tastes are within a hundred of their prior's deviations."""
+        finite = all(np.isfinite(part.sum()) for part in self)
+        return finite and bool(self.moments[-1].max() < 1e4 * n_people)
 
 
 class Cells(NamedTuple):
