@@ -49,7 +49,9 @@ def draw_design(seed):
         ties=rng.choice([0, 0, 0.3]),
         weights=rng.choice(["none", "none", "copies", "counts", "decay", "people"]),
     )
-    utility = np.sort(rng.normal(size=d.n_items)) + d.quirk * rng.normal(size=(d.n_users, d.n_items))
+    utility = np.sort(rng.normal(size=d.n_items)) + d.quirk * rng.normal(
+        size=(d.n_users, d.n_items)
+    )
     utility += 0.6 * rng.normal(size=(d.n_users, d.rank)) @ rng.normal(size=(d.rank, d.n_items))
     n = d.size + 10_000
     activity = rng.lognormal(0, rng.choice([0, 1.5]), d.n_users)
@@ -114,7 +116,9 @@ def test_a_baseline_on_one_side_is_not_a_position_bias():
 @pytest.mark.parametrize("unit", [2, 1000, 1e-6])
 def test_the_unit_of_the_weights_is_no_evidence(planted, model, unit):
     scaled = Model(random_state=0).fit(planted.X, planted.y, unit)
-    plain, other = (pairwise_log_loss(planted.y_test, m.predict_proba(planted.X_test)) for m in (model, scaled))
+    plain, other = (
+        pairwise_log_loss(planted.y_test, m.predict_proba(planted.X_test)) for m in (model, scaled)
+    )
     assert other == pytest.approx(plain, abs=0.004)
 
 
@@ -122,7 +126,9 @@ def test_the_unit_of_the_weights_is_no_evidence(planted, model, unit):
 def test_counted_votes_are_evidence(n_users):
     rows = [(u, *pair) for u in range(n_users) for pair in ("ab", "ba", "bc", "cb")]
     model = Model(random_state=0).fit(rows, sample_weight=[6000, 4000, 9500, 500] * n_users)
-    assert model.predict_preference(0, ["a", "b"], ["b", "c"]) == pytest.approx([0.6, 0.95], abs=0.003)
+    assert model.predict_preference(0, ["a", "b"], ["b", "c"]) == pytest.approx(
+        [0.6, 0.95], abs=0.003
+    )
 
 
 @pytest.mark.parametrize("rank", [0, "auto"])

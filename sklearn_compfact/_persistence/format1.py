@@ -38,7 +38,7 @@ def _population(entries: Entries, n_items: int) -> Population:
         typical_user=_factors(entries, "typical_user", signed=True),
         taste_prior=np.append(0, np.full(k - 1, 1 / precision)).astype(real),
         quirk_variance=np.append(quirk_variance, np.zeros(len(position))),
-        coefficient_error=np.zeros(len(position)),
+        coefficient_factor=np.zeros((n_items + len(position), len(position))),
         link=check_count("link", shared["link"], 0, 1),
         covariates=Covariates(position=has_bias),
         **flags,

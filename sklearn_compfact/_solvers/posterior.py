@@ -35,7 +35,9 @@ class Population:
     typical_user: np.ndarray  # (rank + 1,): the mean of an unseen user
     taste_prior: np.ndarray  # (rank + 1,): the variance of an unseen user
     quirk_variance: np.ndarray  # (1 + n_covariates,): of all items, then of each covariate
-    coefficient_error: np.ndarray  # (n_covariates,): the standard errors of their shared scores
+    # (n_members, n_covariates): F F' is the part of the shared scores' covariance that goes with the
+    # covariates' own.
+    coefficient_factor: np.ndarray
     link: int
     sharpening: float = 0.0  # see `expected_margin`
     covariates: Covariates = field(default_factory=Covariates)
@@ -72,6 +74,11 @@ class Population:
         return (self.mean[self.n_items :] * self.typical_user).sum(axis=1, dtype=np.float64)
 
     @property
+    def coefficient_error(self) -> np.ndarray:
+        """The standard errors of `coefficients`."""
+        return np.linalg.norm(self.coefficient_factor[self.n_items :], axis=1)
+
+    @property
     def position_bias(self) -> float:
         return float(self.coefficients()[-1]) if self.covariates.position else 0.0
 
@@ -87,7 +94,8 @@ class Population:
         members = np.concatenate([codes, np.arange(self.n_items, len(self.mean))])
         mean, variance = self.mean[members], self.variance[members]
         mean[members < 0], variance[members < 0] = 0, self.unseen_item_variance()
-        return replace(self, mean=mean, variance=variance)
+        factor = self.coefficient_factor[members] * (members >= 0)[:, None]
+        return replace(self, mean=mean, variance=variance, coefficient_factor=factor)
 
     def of_covariates(self, covariates: Covariates) -> "Population":
         """The same with other covariates or units. A new covariate begins with no effect."""
@@ -101,7 +109,7 @@ class Population:
             mean=self.mean[members] * scale,
             variance=self.variance[members],
             quirk_variance=self.quirk_variance[np.append(0, 1 + places)],
-            coefficient_error=np.zeros(len(covariates)),
+            coefficient_factor=np.zeros((len(members), len(covariates))),
             covariates=covariates,
         )
 

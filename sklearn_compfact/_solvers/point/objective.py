@@ -136,7 +136,7 @@ def point_estimate(
         typical_user=tastes.mean(axis=0, dtype=np.float64).astype(items.dtype),
         taste_prior=np.append(0, np.full(users.shape[1], min(spread, 1e6))).astype(items.dtype),
         quirk_variance=np.zeros(1 + len(position)),
-        coefficient_error=np.zeros(len(position)),
+        coefficient_factor=np.zeros((len(members), len(position))),
         link=settings.link,
         covariates=Covariates(position=settings.position_bias),
         bayesian=False,

@@ -44,7 +44,7 @@ def _sketched(shards: Shards, settings: Settings, covariates: Covariates, rank: 
         typical_user=np.eye(1, rank + 1, dtype=dtype)[0],
         taste_prior=np.append(slope_variance, np.ones(rank)).astype(dtype),
         quirk_variance=np.full(1 + len(covariates), _QUIRK_VARIANCE * settings.personal),
-        coefficient_error=np.zeros(len(covariates)),
+        coefficient_factor=np.zeros((len(mean), len(covariates))),
         link=settings.link,
         sharpening=SHARPENING[settings.link],
         covariates=covariates,

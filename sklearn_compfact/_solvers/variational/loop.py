@@ -59,8 +59,13 @@ def _as_one_of_many(factors: Factors) -> Factors:
     assert tastes.cells
     # The user's utilities are then as certain as the shared scores, and no more.
     precision = np.full_like(tastes.cells.precision, (1 / _LONE_FREE - 1) / QUIRK.size)
-    cells = tastes.cells._replace(precision=precision, fit_variance=population.variance[:, 0] / _LONE_FREE**2)
-    return Factors(replace(population, personal=True, quirk_variance=quirk_variance), replace(tastes, cells=cells))
+    cells = tastes.cells._replace(
+        precision=precision, fit_variance=population.variance[:, 0] / _LONE_FREE**2
+    )
+    return Factors(
+        replace(population, personal=True, quirk_variance=quirk_variance),
+        replace(tastes, cells=cells),
+    )
 
 
 @serial_blas()
@@ -85,7 +90,11 @@ def solve(
     losses: list[float] = []
 
     def resume(parameters: Parameters, settled: bool) -> None:
-        allowance = float(__import__('os').environ.get('AL',_JOINT_ALLOWANCE)) / size.n_users if settings.personal else None
+        allowance = (
+            float(__import__("os").environ.get("AL", _JOINT_ALLOWANCE)) / size.n_users
+            if settings.personal
+            else None
+        )
         shards.total(Shard.begin, parameters.user_means(), allowance)
         if settled and settings.personal:
             settle(shards, parameters.shared(DAMPING), _ROUGHLY_SETTLED)

@@ -114,10 +114,7 @@ class Parameters:
         )
 
     def population(self) -> Population:
-        n_covariates, columns = len(self.mean) - self.n_items, np.arange(self.rank + 1)
-        errors = np.sqrt(np.diag(self.scores.covariance))[
-            len(self.scores.covariance) - n_covariates :
-        ]
+        columns = np.arange(self.rank + 1)
         return replace(
             self._start,
             mean=self.mean,
@@ -126,7 +123,7 @@ class Parameters:
             typical_user=np.eye(1, self.rank + 1, dtype=self.dtype)[0],
             taste_prior=self.taste_prior,
             quirk_variance=self.quirk_variance,
-            coefficient_error=errors,
+            coefficient_factor=self.scores.coefficient_factor(),
             repeat_correlation=self.repeat_correlation,
             trend_variance=self.scores.trend,
             item_regression=self.item_regressor and self.item_regressor.result(columns),
@@ -189,7 +186,9 @@ class Parameters:
         target[: self.n_items] -= np.einsum("ik->k", target[: self.n_items]) / self.n_items
         return gradient - offsets / prior, target - offsets
 
-    def _step_scores(self, evidence: Evidence, gradient: np.ndarray, last: np.ndarray, damping: float) -> tuple[np.ndarray, np.ndarray]:
+    def _step_scores(
+        self, evidence: Evidence, gradient: np.ndarray, last: np.ndarray, damping: float
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Learn the scores' prior and variances. Return their gradient and Newton step."""
         offset = self.offsets()[:, 0].astype(np.float64)
         gradient, precision = gradient.astype(float), evidence.members[:, 1, 0].astype(float)
@@ -203,13 +202,13 @@ class Parameters:
         return gradient, step.clip(-_LONGEST_SCORE_STEP, _LONGEST_SCORE_STEP)
 
     def _learn_members(self, evidence: Evidence, patient: bool, brake: float) -> float:
-        gradient, precision = (
-            evidence.members[:, k, : self.rank + 1].copy() for k in (0, 1)
-        )
+        gradient, precision = (evidence.members[:, k, : self.rank + 1].copy() for k in (0, 1))
         gain = self._regress_items(gradient, precision, brake)
         before, of_scores = self.loading_prior, (gradient[:, 0], self.variance[:, 0])
         gradient, step = self._step_loadings(gradient, precision, patient)
-        gradient[:, 0], step[:, 0] = self._step_scores(evidence, *of_scores, 1 if patient else brake / 2)
+        gradient[:, 0], step[:, 0] = self._step_scores(
+            evidence, *of_scores, 1 if patient else brake / 2
+        )
         self._scale_gradient = float(np.einsum("ik,ik->", self.mean, gradient))
         # A component that collapses would be carried through zero and out again.
         brakes = brake * np.append(1, np.minimum(self.loading_prior / before, 1) ** 4)

@@ -36,6 +36,12 @@ class Scores:
         outside = (offset - self.basis @ along.T) / (self.variance or np.inf)
         return outside + self.basis @ (along / self._basis_prior()).T
 
+    def coefficient_factor(self) -> np.ndarray:
+        """As in `Population`."""
+        cross = self.covariance[:, ~self._of_items]
+        values, turn = np.linalg.eigh(cross[~self._of_items])
+        return self.basis @ (cross @ turn / np.sqrt(np.maximum(values, 1e-30)))
+
     def own_variance(self, precision: np.ndarray) -> np.ndarray:
         """Each score's posterior variance, given all the others."""
         prior = np.full(len(precision), COEFFICIENT_VARIANCE)
@@ -82,9 +88,7 @@ class Scores:
                 TREND.mackay(self.trend * share @ (along**2 / prior), share @ determined)
             )
         squares = outside + self.variance * own @ (along**2 / prior)
-        self.variance = float(
-            SCORE.mackay(squares, n_outside + own @ determined)
-        )
+        self.variance = float(SCORE.mackay(squares, n_outside + own @ determined))
 
     def divergence(self, offset: np.ndarray, precision: np.ndarray) -> float:
         """The scores' KL divergence from their prior, and their variances' penalties."""

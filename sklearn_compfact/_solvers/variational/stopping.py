@@ -38,13 +38,17 @@ class Stopping:
         """Note what the last shared update had left to gain."""
         self._gains = [self._gains[-1], nats]
 
-    def observe(self, parameters: Parameters, loss: float, users_gain: float, fading: float) -> None:
+    def observe(
+        self, parameters: Parameters, loss: float, users_gain: float, fading: float
+    ) -> None:
         size, n_parameters = self._size, parameters.mean.size
         # Nats matter less when many rows share them, but a member's own precision bounds the
         # slack, and rounding sets a floor under huge weights.
         scale = min(n_parameters + size.weight / 100, 10 * n_parameters) + 1e-9 * size.weight
         score, slope = parameters.scores.variance, parameters.slope_variance
-        parts = np.r_[score, score * slope, sum(parameters.loading_prior), parameters.quirk_variance]
+        parts = np.r_[
+            score, score * slope, sum(parameters.loading_prior), parameters.quirk_variance
+        ]
         shares = parts / (parts.sum() + _NOISE_VARIANCE)
         drift = max(fading / _FADING_SLACK, np.abs(shares - self._shares).max() / _SHARES_SLACK)
         self.residual = max(max(self._gains) / scale, drift / self.brake)
