@@ -9,8 +9,9 @@ from .design_matrix import DesignMatrix, Features
 
 __all__ = ["Features", "Regressor", "predict"]
 
-# Each source's variance is drawn towards that of all features, by this many assumed coefficients.
-_POOLING = 2.0
+# Each source's variance is drawn towards that of all features by this many assumed coefficients,
+# and that one towards zero by this many. With fewer, one of dozens of noise columns gets picked.
+_POOLING, _ZEROS = 5.0, 2.0
 # Features begin by explaining this share of the prior, and can always come back from the least.
 _FIRST_SHARE, _LEAST_SHARE = 0.3, 1e-4
 # Rounds of MacKay's rule in each sweep. They cost nothing that grows with the rows.
@@ -82,7 +83,7 @@ class Regressor:
             posterior = self._variance / (1 + self._variance * precision)
             squares = np.add.reduceat(np.square(posterior * pull), design.starts)
             counts = np.add.reduceat(posterior * precision, design.starts)
-            pooled = squares.sum(axis=0) / (counts.sum(axis=0) + 1)
+            pooled = squares.sum(axis=0) / (counts.sum(axis=0) + _ZEROS)
             variance = (squares + _POOLING * pooled) / (counts + _POOLING)
             self._variance = np.maximum(variance, least).repeat(design.widths, axis=0)
 
