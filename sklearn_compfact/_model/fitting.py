@@ -151,7 +151,9 @@ class Problem:
         """The solver's users under their ids. Under one global ranking, all get the same taste."""
         if not settings.personal:
             tastes = Tastes.exactly(np.ones((len(self.table.users), 1), self._dtype))
-        return Users.of(self.table.users, tastes, self.data, self._shown, settings.personal)
+        # Only its rows can tell how well a point estimate knows each item.
+        keeps_rows = settings.personal or not self._bayesian
+        return Users.of(self.table.users, tastes, self.data, self._shown, keeps_rows)
 
     def given_start(self, factors: tuple[Any, Any], settings: Settings) -> Factors:
         """Check the factors of ``init=(U0, V0)``."""
