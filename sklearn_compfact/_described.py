@@ -32,8 +32,9 @@ class _Side(NamedTuple):
             )
         if len(missing := np.flatnonzero(side.ids.find(known.ids) < 0)):
             warnings.warn(
-                f"{len(missing):,} of the {len(known):,} {kind}s in X have no row in {kind}_features, "
-                f"such as {known.ids.item(missing[0])!r}. They get average features.",
+                f"{len(missing):,} of the {len(known):,} {kind}s in X have no row in "
+                f"{kind}_features, such as {known.ids.item(missing[0])!r}. They get average "
+                "features.",
                 stacklevel=6,
             )
         return side
@@ -65,9 +66,8 @@ class Described(NamedTuple):
 
     def rows(self, items: Vocabulary, users: Vocabulary) -> tuple[Features | None, Features | None]:
         """A row of features for each of these ids."""
-        return self.items.rows(items) if self.items else None, self.users.rows(
-            users
-        ) if self.users else None
+        of_items = self.items.rows(items) if self.items else None
+        return of_items, self.users.rows(users) if self.users else None
 
     def completed(self, model: Model) -> Model:
         """The model with its encoders, and with the ids that have features but no comparisons."""

@@ -1,4 +1,4 @@
-"""The comparisons that would most sharpen the leaderboard. See "Questions" in docs/model.md."""
+"""The comparisons that would most sharpen the leaderboard."""
 
 import numpy as np
 
@@ -12,18 +12,15 @@ _UNKNOWN_VARIANCE = 4.0
 _PARTNERS = 256
 
 
-def _precision(model: Model) -> np.ndarray:
-    """How much the votes say of each item's shared score, with the learned prior taken out."""
-    population, n_items = model.population, len(model.items)
-    if population.bayesian and population.item_prior[0] and population.item_bias:
+def _precision(model: Model, scores: np.ndarray) -> np.ndarray:
+    """How much the fit's votes say of each item's score, with the learned prior taken out."""
+    population, users, n_items = model.population, model.cohorts[0].users, len(model.items)
+    if population.bayesian and population.item_prior[0]:
         variance = population.variance[:n_items, 0].astype(np.float64)
         return (1 / variance - 1 / float(population.item_prior[0])).clip(0)
-    total = np.zeros(n_items)
-    for users in (cohort.users for cohort in model.cohorts):
-        member, precision = users.cells.columns.member, cell_precision(population, users)
-        precision /= 1 + population.quirk_variance[0] * precision
-        total += np.bincount(member[member < n_items], precision[member < n_items], n_items)
-    return total
+    member, precision = users.cells.columns.member, cell_precision(population, users, scores)
+    precision /= 1 + population.quirk_variance[0] * precision
+    return np.bincount(member[member < n_items], precision[member < n_items], n_items)
 
 
 def _board(model: Model, candidates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -32,9 +29,19 @@ def _board(model: Model, candidates: np.ndarray) -> tuple[np.ndarray, np.ndarray
     scores = population.item_mean @ population.typical_user.astype(np.float64)
     personal = population.item_mean.var(axis=0) @ population.taste_prior
     heat = 1 + 2 * FLATTENING[population.link] * (personal + population.quirk_variance[0])
-    precision = np.append(_precision(model), 0)[candidates] * heat
+    precision = np.append(_precision(model, scores), 0)[candidates] * heat
     scores = np.append(scores, scores.mean())[candidates] / np.sqrt(heat)
     return scores, 1 / (precision + 1 / _UNKNOWN_VARIANCE)
+
+
+def _shortlist(scores: np.ndarray, variance: np.ndarray, n: int) -> np.ndarray:
+    """The `n` least certain items, and partners for them."""
+    order, n_partners = np.argsort(-variance, kind="stable"), max(_PARTNERS, n)
+    if len(order) <= 2 * n_partners:
+        return np.arange(len(order))
+    known = order[len(order) // 2 :]
+    places = np.linspace(0, len(known) - 1, n_partners).astype(np.intp)
+    return np.union1d(order[:n], known[np.argsort(scores[known], kind="stable")[places]])
 
 
 def board_questions(model: Model, n: int, candidates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -45,19 +52,12 @@ def board_questions(model: Model, n: int, candidates: np.ndarray) -> tuple[np.nd
     pairs, as positions in `candidates`, and each answer's information in nats.
     """
     link, (scores, variance) = model.population.link, _board(model, candidates)
-    order = np.argsort(-variance, kind="stable")
-    known = order[len(order) // 2 :]
-    places = np.linspace(0, len(known) - 1, min(max(_PARTNERS, n), len(known))).astype(np.intp)
-    short = np.union1d(order[:n], known[np.argsort(scores[known], kind="stable")[places]])
-    if len(order) <= 2 * max(_PARTNERS, n):
-        short = np.arange(len(order))
+    median, short = np.median(variance), _shortlist(scores, variance, n)
     scores, variance = scores[short], variance[short]
-    median = (
-        np.median(variance) if len(short) == len(order) else variance[np.isin(short, known)].max()
-    )
     is_open = ~np.eye(len(short), dtype=bool)
     n_open = is_open.sum(axis=1)
-    pairs, information = [], []
+    pairs: list[tuple[int, int]] = []
+    information = []
     for _ in range(min(n, n_open.sum() // 2)):
         i = int((variance * (n_open > 0)).argmax())
         both = variance[i] + variance

@@ -1,4 +1,4 @@
-"""The comparisons whose answers would teach most about one user. See "Questions" in docs/model.md."""
+"""The comparisons whose answers would teach most about one user."""
 
 from math import isqrt
 from typing import NamedTuple
@@ -22,14 +22,18 @@ class _Belief(NamedTuple):
     free: np.ndarray  # (n_candidates,): the share of each independent part that is left
 
 
-def cell_precision(population: Population, users: Users) -> np.ndarray:
-    """How much each cell's comparisons say of its utility."""
+def cell_precision(population: Population, users: Users, scores: np.ndarray) -> np.ndarray:
+    """How much each cell's comparisons say of its utility.
+
+    A point estimate keeps no beliefs, so its rows are read again, at the items' `scores`.
+    """
+    cells = users.cells.columns
     if population.bayesian or not len(users.history.columns.mass):
-        return users.cells.columns.precision.astype(np.float64)
-    # A point estimate keeps no beliefs. A vote is taken to be an even one.
-    rows, even = users.rows(), fisher_information(population.link, 0.0)
-    votes = rows.mass.sum(axis=1).repeat(2)
-    return even * np.bincount(rows.items.ravel(), votes, users.cells.start[-1])
+        return cells.precision.astype(np.float64)
+    rows, of_cells = users.rows(), np.append(scores, scores.mean()).take(cells.member, mode="clip")
+    gaps = of_cells[rows.items[:, 0]] - of_cells[rows.items[:, 1]]
+    information = rows.mass.sum(axis=1) * fisher_information(population.link, gaps)
+    return np.bincount(rows.items.ravel(), information.repeat(2), len(of_cells))
 
 
 def _joint_belief(
@@ -49,7 +53,8 @@ def _independent_belief(
     population: Population, mine: Users, loadings: np.ndarray, seen: np.ndarray, cells: np.ndarray
 ) -> _Belief:
     """`z` is the taste. A seen item follows it only as far as its own evidence lets it."""
-    member, precision = mine.cells.columns.member, cell_precision(population, mine)
+    member, taste = mine.cells.columns.member, mine.people.mean.sum(axis=0)
+    precision = cell_precision(population, mine, population.item_mean @ taste)
     cell_free = 1 / (1 + population.quirk_variance[0] * precision)
     known = member < population.n_items
     weight, rows = (precision * cell_free)[known], population.mean[member[known]]

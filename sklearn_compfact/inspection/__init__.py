@@ -1,7 +1,14 @@
 """What a population prefers, how sure that is, and who disagrees."""
 
 from ._audit import audit_users
+from ._features import feature_importance
 from ._leaderboard import leaderboard, win_probabilities
 from ._tastes import taste_deviation
 
-__all__ = ["audit_users", "leaderboard", "taste_deviation", "win_probabilities"]
+__all__ = [
+    "audit_users",
+    "feature_importance",
+    "leaderboard",
+    "taste_deviation",
+    "win_probabilities",
+]

@@ -1,0 +1,89 @@
+"""Taking in users and items without a refit."""
+
+from typing import Any, Self
+
+from .._data.ids import Column, Place
+from .._data.schema import Schema
+from .._data.table import column_place
+from .._model import newcomers
+from .._model.fold_in import fold_in
+from .._parameters import check_choice
+from .base import ModelHolder
+
+
+class Updating(ModelHolder):
+    """Methods that replace the model with a larger one."""
+
+    def fold_in(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, history: str = "keep"
+    ) -> Self:
+        """Learn the users in `X`, new or known, with the items and all other users frozen.
+
+        Threads may call this at once, and may predict meanwhile.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As in `fit`.
+        history : {"keep", "replace"}, default="keep"
+            What becomes of a known user's earlier comparisons. With "keep" the rows are new
+            evidence, so pass each row once. With "replace" they are all that the user has said.
+
+        Returns
+        -------
+        self
+        """
+        check_choice("history", history, ("keep", "replace"))
+        with self._writing(), self._threads():
+            now = self._snapshot()
+            table = self._read(X, y, sample_weight)
+            now.schema.require(Schema.of(X))
+            known = table.recoded(now.model.first_users, now.model.items)
+            for k, side in ((1, "first"), (2, "second")):
+                column = Column(table.items.ids, getattr(table, side), column_place(k))
+                now.refuse_unknown(column, getattr(known, side))
+            if len(table := table.evidence()):
+                self._model = fold_in(now.model, table, history)
+        return self
+
+    def _add(self, side: int, features: Any) -> Self:
+        kind, extend = (("item", newcomers.with_items), ("user", newcomers.with_users))[side]
+        with self._writing(), self._threads():
+            model = self._fitted
+            if (encoder := model.catalogue.encoders[side]) is None:
+                raise ValueError(f"add_{kind}s needs a model that was fitted with {kind}_features.")
+            ids, matrix = encoder.transform(features, "features")
+            known = (model.items, model.first_users)[side]
+            known.require_kind(Column(ids.ids, None, Place("the ids of features")))
+            self._model = extend(model, ids, matrix)
+        return self
+
+    def add_items(self, features: Any) -> Self:
+        """Take in new items from their features alone. Items that the model has stay as they are.
+
+        Parameters
+        ----------
+        features : table, or (ids, matrix)
+            In the form of `item_features`.
+
+        Returns
+        -------
+        self
+        """
+        return self._add(0, features)
+
+    def add_users(self, features: Any) -> Self:
+        """Take in new users from their features alone, which `fold_in` then starts from.
+
+        Users that the model has stay as they are.
+
+        Parameters
+        ----------
+        features : table, or (ids, matrix)
+            In the form of `user_features`.
+
+        Returns
+        -------
+        self
+        """
+        return self._add(1, features)
