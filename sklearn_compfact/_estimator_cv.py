@@ -23,53 +23,77 @@ from ._data.ids import Column, Place
 from ._data.schema import Schema
 from ._data.table import Table
 from ._data.vocabulary import Vocabulary
+from ._described import Described
 from ._engine.threads import ThreadLimit
-from ._estimator import BaseFactorization
-from ._likelihoods.links import probability
+from ._estimator import BaseFactorization, check_answers
 from ._limits import MAX_RANK
 from ._model.fitting import Problem
 from ._model.fold_in import fold_in
 from ._model.model import Model
+from ._model.scoring import answer_log_loss
 from ._parallel import results_of
 from ._parameters import check_choice, check_count, check_settings, check_threads
 from ._progress import progress_bar
 from ._solvers.contract import Settings
-from .metrics import pairwise_log_loss
 
 
 def _at_rank(settings: Settings, rank: int) -> Settings:
     return replace(settings, rank=rank, personal=rank > 0)
 
 
-class _Test:
-    """A fold's test rows. With `introduce`, its unseen users are folded in through stand-ins."""
+def _renamed(described: Described, ids: np.ndarray, owners: np.ndarray) -> Described:
+    """The features of the users `owners`, under the sorted `ids`."""
+    if described.users is None:
+        return described
+    codes = described.users.ids.find(owners)
+    kept, matrix = Vocabulary(ids[codes >= 0]), described.users.matrix[codes[codes >= 0]]
+    return described._replace(users=described.users._replace(ids=kept, matrix=matrix))
 
-    def __init__(self, test: Table, train: Table, introduce: bool, seed: int) -> None:
-        self.rows = test.recoded(train.users, train.items)
-        self.new = np.flatnonzero((self.rows.user < 0) & introduce)
+
+class _Test:
+    """A fold's test rows. With `introduce`, its unseen users are folded in through stand-ins.
+
+    The users' ids are their codes here, so the stand-ins take the negative ones.
+    """
+
+    def __init__(
+        self, table: Table, split: Any, described: Described, introduce: bool, seed: int
+    ) -> None:
+        train, self.rows = split[0], table.take(split[1])
+        self.user, self.described = self.rows.user.astype(np.int64), described
         self.lessons: Table | None = None
-        if len(self.new):
-            newcomers = test.take(self.new)
+        is_taught = np.zeros(len(self.rows), bool)
+        known = np.bincount(table.user[train], table.has_evidence()[train], len(table.users)) > 0
+        if len(new := np.flatnonzero(~known[self.user] & introduce)):
+            newcomers = self.rows.take(new)
             predictor, learner, rows = stand_ins(newcomers, np.random.default_rng(seed))
-            ids, codes = np.unique(learner, return_inverse=True)
-            # The users' ids are their codes here, so the stand-ins take the negative ones.
-            self.predictors = Column(-1 - predictor, None, Place("X"))
-            users, user = Vocabulary(-1 - ids[::-1]), (len(ids) - 1 - codes).astype(np.int32)
-            lessons = replace(newcomers.take(rows), users=users, user=user).evidence()
+            ids, codes = np.unique(-1 - learner, return_inverse=True)
+            lessons = replace(
+                newcomers.take(rows), users=Vocabulary(ids), user=codes.astype(np.int32)
+            ).evidence()
             self.lessons = lessons if len(lessons) else None
+            is_taught[new] = lessons.users.find(-1 - predictor) >= 0
+            self.user[new] = np.where(is_taught[new], -1 - predictor, self.user[new])
+            ids, firsts = np.unique(self.user, return_index=True)
+            self.described = _renamed(described, ids, self.rows.user[firsts].astype(np.int64))
+        # Part of an answer is no choice, nor are rows that different stand-ins predict.
+        if (answer := units_of(replace(table, group=None))) is not None:
+            sizes, answer = np.bincount(answer), answer[split[1]]
+            whole = np.bincount(answer, ~is_taught, len(sizes)) == sizes
+            alone = -1 - np.arange(len(answer))
+            self.rows = replace(self.rows, answer=np.where(whole[answer], answer, alone))
 
     def loss(self, model: Model, settings: Settings) -> float:
-        rows, user = self.rows, self.rows.user
+        model = self.described.completed(model)
         if self.lessons is not None and settings.personal:
-            model, user = fold_in(model, self.lessons, "replace"), user.copy()
-            user[self.new] = model.user_codes(self.predictors)
-        margin = model.margins(user, rows.first, rows.second, rows.delta)
-        chances = probability(settings.link, margin)
-        return pairwise_log_loss(rows.outcome, chances, sample_weight=rows.weight)
+            model = fold_in(model, self.lessons, "replace")
+        user = model.user_codes(Column(self.user, None, Place("X")))
+        return answer_log_loss(model, self.rows, user)
 
 
 def _path_losses(
     table: Table,
+    described: Described,
     split: Any,
     introduce: bool,
     ranks: list[int],
@@ -78,12 +102,14 @@ def _path_losses(
 ) -> list[float]:
     """The held-out log-loss of each rank, from the highest down: each fit starts the next."""
     with ThreadLimit(n_threads):
-        table = replace(table, users=Vocabulary(np.arange(len(table.users))))
-        train, held = (table.take(rows) for rows in split)
-        problem = Problem(train.compacted(), settings)
-        if not len(problem.table) or not len(held):
+        codes = np.arange(len(table.users))
+        described = _renamed(described, codes, table.users.ids)
+        table = replace(table, users=Vocabulary(codes))
+        train = table.take(split[0]).compacted().evidence()
+        if not len(train) or not len(table.user[split[1]]):
             raise ValueError("X has too few rows to cross-validate: a fold came out empty.")
-        test = _Test(held, problem.table, introduce, settings.seed)
+        problem = Problem(train, settings, described.rows(train.items, train.users))
+        test = _Test(table, split, described, introduce, settings.seed)
         losses: list[float] = []
         model: Model | None = None
         for rank in reversed(ranks):
@@ -101,6 +127,7 @@ class PairwiseMatrixFactorizationCV(BaseFactorization):
     """`PairwiseMatrixFactorization` with its rank picked by held-out log-loss.
 
     It takes the smallest rank within one standard error of the best, and refits on all rows.
+    Answers are scored as by `metrics.choice_log_loss`.
 
     Parameters
     ----------
@@ -215,6 +242,7 @@ class PairwiseMatrixFactorizationCV(BaseFactorization):
         with self._threads():
             table = self._read(X, y, sample_weight)
             table = replace(table, group=read_groups(groups, len(table)))
+            check_answers(table)  # A fold would number the rows in its own way.
             problem, described = self._problem(table, settings)
             if own := isinstance(self.cv, Integral):
                 splits = self._splits(problem, table, settings.seed)
@@ -224,7 +252,7 @@ class PairwiseMatrixFactorizationCV(BaseFactorization):
                 raise ValueError("cv gave no splits.")
             n_threads = check_threads(self.n_threads)
             jobs = (
-                delayed(_path_losses)(table, split, own, ranks, settings, n_threads)
+                delayed(_path_losses)(table, described, split, own, ranks, settings, n_threads)
                 for split in splits
             )
             scores = []

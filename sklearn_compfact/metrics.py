@@ -1,20 +1,25 @@
-"""Measures of pairwise predictions and of top-N lists, and scorers for searches."""
+"""Measures of predicted pairs, of choices and of top-N lists, and scorers for searches."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
+from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from ._data.hashing import sorted_distinct
 from ._data.ids import Place, read_ids
-from ._data.table import read_numbers, read_outcomes, read_weights, split_columns
+from ._data.table import read_numbers, read_outcomes, read_table, read_weights, split_columns
 from ._data.vocabulary import Vocabulary
+from ._model.scoring import answer_log_loss
 from ._parameters import check_count
 
 __all__ = [
     "accuracy_scorer",
+    "choice_log_loss",
     "ndcg_at_k",
+    "neg_choice_log_loss_scorer",
     "neg_log_loss_scorer",
     "pairwise_accuracy",
     "pairwise_log_loss",
@@ -70,6 +75,51 @@ def pairwise_log_loss(y: Any, probability: Any, *, sample_weight: Any = None) ->
     return _mean(-outcome * np.log(chance) - (1 - outcome) * np.log1p(-chance), weight, "rows")
 
 
+def _innermost(estimator: Any, X: Any) -> tuple[Any, Any]:
+    """The estimator inside searches and pipelines, and the rows as they reach it."""
+    if hasattr(estimator, "best_estimator_"):
+        return _innermost(estimator.best_estimator_, X)
+    if isinstance(estimator, Pipeline):
+        return _innermost(estimator[-1], estimator[:-1].transform(X) if len(estimator) > 1 else X)
+    return estimator, X
+
+
+def choice_log_loss(estimator: Any, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+    """The mean negative log-probability of an answer, in nats.
+
+    A choice is scored against all that was offered with it. A ranking or a best-worst task gets
+    the sum over its successive choices. A row that is an answer by itself is a choice between two.
+
+    Parameters
+    ----------
+    estimator : fitted estimator of this package, or a pipeline or search that ends in one
+    X, y, sample_weight
+        As in `fit`. Pass each answer whole.
+
+    Examples
+    --------
+    >>> from sklearn_compfact import PairwiseMatrixFactorization, convert
+    >>> X, y, _, _ = convert.from_choices([("u", ["a", "b", "c"], pick) for pick in 50 * "abc"])
+    >>> round(choice_log_loss(PairwiseMatrixFactorization(0).fit(X, y), X, y), 2)  # log(3)
+    1.1
+    """
+    estimator, X = _innermost(estimator, X)
+    if not hasattr(estimator, "_snapshot"):
+        raise TypeError(
+            "choice_log_loss takes a fitted PairwiseMatrixFactorization first, and then X. "
+            f"Got {type(estimator).__name__}."
+        )
+    now = estimator._snapshot()
+    with estimator._threads():
+        return answer_log_loss(now.model, read_table(X, y, sample_weight), now.rows(X).user)
+
+
+def _of_probabilities(
+    metric: Callable[..., float], estimator: Any, X: Any, y: Any, sample_weight: Any
+) -> float:
+    return metric(y, estimator.predict_proba(X), sample_weight=sample_weight)
+
+
 class _Scorer:
     """A scorer that needs no `y`, allows ties, and asks for routed weights."""
 
@@ -80,9 +130,7 @@ class _Scorer:
         return self._name
 
     def __call__(self, estimator: Any, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        score = self._sign * self._metric(
-            y, estimator.predict_proba(X), sample_weight=sample_weight
-        )
+        score = self._sign * self._metric(estimator, X, y, sample_weight)
         if hasattr(estimator, "_warn_of_unseen_users"):
             estimator._warn_of_unseen_users(X)
         return score
@@ -97,8 +145,11 @@ class _Scorer:
         return request
 
 
-accuracy_scorer = _Scorer("accuracy_scorer", pairwise_accuracy, 1)
-neg_log_loss_scorer = _Scorer("neg_log_loss_scorer", pairwise_log_loss, -1)
+accuracy_scorer = _Scorer("accuracy_scorer", partial(_of_probabilities, pairwise_accuracy), 1)
+neg_log_loss_scorer = _Scorer(
+    "neg_log_loss_scorer", partial(_of_probabilities, pairwise_log_loss), -1
+)
+neg_choice_log_loss_scorer = _Scorer("neg_choice_log_loss_scorer", choice_log_loss, -1)
 
 
 def _user_item_columns(table: Any, name: str) -> list[Any]:

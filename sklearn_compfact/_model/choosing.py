@@ -7,7 +7,6 @@ import numpy as np
 from scipy.special import ndtri
 from scipy.stats import qmc
 
-from .._data.comparisons import starts_of
 from .._engine.compiler import kernel, step
 from .._engine.elementary import exp_minus
 from .._engine.rows import Lanes, lanes_of
@@ -16,6 +15,7 @@ from .._likelihoods.links import LOGIT_SLOPE
 from .._limits import MAX_ANSWER_ITEMS
 from .model import Model
 from .predict import Common, Known, Terms, find_cells, moments, set_covariate, set_items
+from .users import stretches
 
 N_DRAWS = 512
 _OCCASIONS_PER_TASK = 256
@@ -37,9 +37,7 @@ class Offers(NamedTuple):
 
     def take(self, occasions: np.ndarray) -> tuple["Offers", np.ndarray]:
         """Some occasions, and the places of their offers."""
-        sizes = np.diff(self.start)[occasions]
-        start = starts_of(sizes)
-        rows = np.arange(start[-1]) + (self.start[occasions] - start[:-1]).repeat(sizes)
+        start, rows = stretches(self.start, occasions)
         each = self.item[rows], self.values[rows], self.log_share[rows]
         return Offers(start, self.user[occasions], self.sign[occasions], *each), rows
 
@@ -106,7 +104,7 @@ def _mean_softmax(
         for d in range(n_draws):
             part += row[d] / scale[d]
         out[i] = part
-        whole += part
+        whole += out[i]
     for i in range(n):
         out[i] /= whole
 
