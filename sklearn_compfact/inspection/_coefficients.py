@@ -1,0 +1,70 @@
+"""What covariates are worth to the population. See "Coefficients" in docs/choices.md."""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri
+
+from .._fitted import Columns, model_of
+from .._model.model import Model
+from .._parameters import check_size
+
+
+def with_uncertainty(estimator: Any, caller: str) -> Model:
+    """The model inside an estimator, which must know its own uncertainty."""
+    model = model_of(estimator)
+    if not model.population.bayesian:
+        raise ValueError(
+            f'{caller} needs a model fitted with solver="variational". The point solvers have no '
+            "uncertainty to make intervals from."
+        )
+    return model
+
+
+def critical_value(confidence: Any) -> float:
+    """The half-width of a normal interval, in standard errors."""
+    if not check_size("confidence", confidence, positive=True) < 1:
+        raise ValueError(f"confidence must be between 0 and 1. Got {confidence}.")
+    return float(-ndtri((1 - confidence) / 2))
+
+
+def coefficients(estimator: Any, *, confidence: float = 0.9) -> Columns:
+    """Each covariate's mean coefficient, how sure that is, and how much users differ in it.
+
+    Parameters
+    ----------
+    estimator : fitted estimator with the default solver
+    confidence : float, default=0.9
+        The share of intervals that hold the true mean.
+
+    Returns
+    -------
+    columns : dict of ndarray
+        ``covariate``, ``mean``, ``std_error``, ``lower``, ``upper`` and ``spread`` (the standard
+        deviation over users), in utility for each unit of the covariate. A fitted position bias
+        is the last row, named "position".
+
+    Examples
+    --------
+    >>> from sklearn_compfact import PairwiseMatrixFactorization
+    >>> X, y = 50 * [("u", "a", "b"), ("u", "b", "a")], 75 * [1] + 25 * [0]
+    >>> model = PairwiseMatrixFactorization(0, fit_position_bias=True).fit(X, y)
+    >>> table = coefficients(model)
+    >>> table["covariate"].tolist(), table["mean"].round(1).tolist()  # log(3)
+    (['position'], [1.1])
+    """
+    population = with_uncertainty(estimator, "coefficients").population
+    covariates, critical = population.covariates, critical_value(confidence)
+    names = [*covariates.names, *["position"] * covariates.position]
+    units = np.array(list(covariates.labelled_units().values()))
+    loadings = population.mean[population.n_items :].astype(np.float64)
+    variance = loadings**2 @ population.unseen_user_variance() + population.quirk_variance[1:]
+    mean, error = population.coefficients() / units, population.coefficient_error / units
+    return {
+        "covariate": np.array(names, dtype=object),
+        "mean": mean,
+        "std_error": error,
+        "lower": mean - critical * error,
+        "upper": mean + critical * error,
+        "spread": np.sqrt(variance) / units,
+    }

@@ -1,0 +1,157 @@
+"""The population's shares in a scenario. See "Shares" in docs/choices.md."""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+
+from .._choosing import encode_offers
+from .._data.ids import Column, Place
+from .._data.table import read_numbers
+from .._fitted import Columns
+from .._likelihoods.links import LOGIT_SLOPE
+from .._limits import MAX_WEIGHT, check_limit
+from .._model.choosing import Offers, choice_probabilities
+from .._model.model import Model
+from .._solvers.posterior import Population
+from ..convert._source import Source
+from ._coefficients import critical_value, with_uncertainty
+
+# The interval's cost grows with the cube of the offers: under a second at this many.
+_MAX_OFFERS = 200
+# Offers at a time, so that a million users take little memory.
+_BLOCK = 1 << 18
+# A change of utility that is small beside the logit's curvature, and large beside rounding.
+_NUDGE = 0.01
+
+
+def _people(model: Model, weights: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The users who make up the population, and their weights. The code -1 is anyone new."""
+    if weights is not None:
+        if not hasattr(weights, "items"):
+            raise TypeError(f"weights must map users to numbers. Got {type(weights).__name__}.")
+        given = dict(weights.items())
+        column = model.first_users.read(list(given), Place("the users of weights"))
+        place, what = Place("weights"), "a finite, non-negative weight"
+        values = read_numbers(list(given.values()), len(given), place, MAX_WEIGHT, what)
+        if not values.any():
+            raise ValueError("weights holds no positive weight.")
+        if ((codes := model.user_codes(column)) < 0).any():
+            row = (codes < 0).argmax()
+            raise ValueError(f"{place.at(row)}: {list(given)[row]!r} was not seen in training.")
+        return codes, values / values.sum()
+    users, population = model.users, model.population
+    ids = users.vocabulary.ids[users.people.weight > 0]
+    if not population.personal or population.weighs_people or not len(ids):
+        return np.full(1, -1, np.int32), np.ones(1)
+    codes = model.user_codes(Column(ids, None, Place("users")))
+    return codes, np.full(len(codes), 1 / len(codes))
+
+
+def _for_users(scenario: Offers, users: np.ndarray) -> Offers:
+    return scenario.take(np.zeros(len(users), np.intp))[0]._replace(user=users)
+
+
+def _coefficient_doubt(population: Population) -> np.ndarray:
+    """F, where ``F F'`` is the part of the shared scores' covariance that covariates bring."""
+    return np.pad(np.diag(population.coefficient_error), ((population.n_items, 0), (0, 0)))
+
+
+def _logit_variance(model: Model, scenario: Offers) -> np.ndarray:
+    """Of each share's log-odds, from the doubt about the shared scores, by the delta method."""
+    population, n = model.population, len(scenario.item)
+    nudged = _for_users(scenario, np.full(n + 1, -1, np.int32))
+    nudged = nudged._replace(log_share=_NUDGE * np.eye(n + 1, n).ravel())
+    chances = choice_probabilities(model, nudged).reshape(n + 1, n)
+    # The shares of the others, added up: 1 less a large share would round to 0.
+    log_odds = np.log(chances) - np.log(chances @ (1 - np.eye(n)))
+    slopes = (log_odds[:-1] - log_odds[-1]).T * (LOGIT_SLOPE[population.link] / _NUDGE)
+    np.fill_diagonal(slopes, 0)
+    np.fill_diagonal(slopes, -slopes.sum(axis=1))  # What all offers share changes nothing.
+
+    items, which = np.unique(scenario.item, return_inverse=True)
+    own = model.catalogue.common.members[np.maximum(items, -1), 1, 0]
+    doubt, values = _coefficient_doubt(population), scenario.values - scenario.values[0]
+    shared = doubt[np.maximum(scenario.item, 0)] * (scenario.item >= 0)[:, None]
+    shared += values @ doubt[population.n_items :][: values.shape[1]]
+    return (slopes @ np.eye(len(items))[which]) ** 2 @ own + ((slopes @ shared) ** 2).sum(axis=1)
+
+
+def _shares(
+    model: Model, scenario: Offers, users: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each offer's share, and the standard error of its log-odds."""
+    n = len(scenario.item)
+    if n == 1:
+        return np.ones(1), np.zeros(1)
+    share, squares = np.zeros((2, n))
+    for start in range(0, len(users), _BLOCK // n):
+        block = slice(start, start + _BLOCK // n)
+        chances = choice_probabilities(model, _for_users(scenario, users[block])).reshape(-1, n)
+        share += weights[block] @ chances
+        squares += weights[block] @ chances**2
+    sampling = (squares - share**2).clip(0) * (weights @ weights)
+    sampling /= np.maximum(share * (1 - share), 1e-6) ** 2
+    # The doubt about the scores includes the sampling of the fit's users, but not of those picked.
+    return share, np.sqrt(np.maximum(_logit_variance(model, scenario), sampling))
+
+
+def choice_shares(
+    estimator: Any,
+    offers: Any,
+    shown: Any = "shown",
+    scenario: Any = None,
+    *,
+    none: Any = None,
+    weights: Any = None,
+    confidence: float = 0.9,
+) -> Columns:
+    """The share of the population that would pick each offer, with an interval.
+
+    Parameters
+    ----------
+    estimator : fitted estimator with the default solver
+    offers : frame or dict of columns
+        A row for each offer, with the fit's covariates under their names without `delta_`.
+        A scenario may have up to 200 offers.
+    shown : column name or None
+        The item. None means that offers differ by their covariates alone.
+    scenario : column name, default=None
+        Tells several scenarios apart.
+    none : id, default=None
+        The "none of these" item. It gets a row after all others where a scenario does not list it.
+    weights : dict or series from user to weight, default=None
+        Who makes up the population. By default it is the model's users, or after a fit whose
+        `sample_weight` weighed people, the distribution of tastes that it learned.
+    confidence : float, default=0.9
+
+    Returns
+    -------
+    columns : dict of ndarray
+        ``item``, ``share``, ``lower`` and ``upper``, in the order of `offers`, and first
+        ``scenario`` if there is one.
+    """
+    with_uncertainty(estimator, "choice_shares")
+    now, critical = estimator._snapshot(), critical_value(confidence)
+    with estimator._threads():
+        source = Source(offers)
+        encoded, order, entries = encode_offers(now, source, (None, shown, scenario), none)
+        check_limit(int(np.diff(encoded.start).max()), _MAX_OFFERS, "offers in one scenario")
+        people, (share, error) = _people(now.model, weights), np.empty((2, len(order)))
+        for k in range(len(encoded.user)):
+            one, rows = encoded.take(np.array([k]))
+            share[order[rows]], error[order[rows]] = _shares(now.model, one, *people)
+    share = share.clip(max=1)
+    with np.errstate(divide="ignore"):
+        log_odds = np.log(share) - np.log1p(-share)
+    columns = {}
+    if scenario is not None:
+        names = source.ids(scenario)
+        listed = np.unique(entries.group[: source.n_rows], return_index=True)[1]
+        columns["scenario"] = names.spread(names.ids)[listed][entries.group]
+    return columns | {
+        "item": entries.item.spread(entries.item.ids),
+        "share": share,
+        "lower": expit(log_odds - critical * error),
+        "upper": expit(log_odds + critical * error),
+    }
