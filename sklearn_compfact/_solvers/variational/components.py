@@ -94,9 +94,8 @@ class Components:
             # Up to the end of the present block of 16 columns, and then twice as many each time.
             rank = min(15 if parameters.rank < 15 else 2 * parameters.rank + 1, self._most)
             shape = len(parameters.mean), rank - parameters.rank
-            parameters.extend(
-                self._rng.standard_normal(shape), float(parameters.loading_prior.min())
-            )
+            prior = min(parameters.loading_prior.tolist(), default=1 / rank)
+            parameters.extend(self._rng.standard_normal(shape), prior)
             rebase = np.pad(rebase, ((0, 0), (0, shape[1])))
             self.age, self._share, self._may_grow = 0, np.zeros(rank), rank < self._most
         return rebase
