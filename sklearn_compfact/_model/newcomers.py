@@ -34,8 +34,9 @@ def with_users(model: Model, ids: Vocabulary, features: Any) -> Model:
     new = np.flatnonzero(model.user_codes(Column(ids.ids, None, Place("features"))) < 0)
     if not len(new):
         return model
-    assert population.user_regression
-    offset = predict(population.user_regression, features[new]).astype(population.mean.dtype)
+    offset = np.zeros((len(new), population.rank + 1), population.mean.dtype)
+    if population.user_regression:  # One global ranking has none.
+        offset[:] = predict(population.user_regression, features[new])
     variance = np.tile(population.taste_prior, (len(new), 1))
     people = People(population.typical_user + offset, variance, offset, np.zeros(len(new)))
     return model.with_users(model.cohorts[0].users.others(Vocabulary(ids.ids[new]), people))

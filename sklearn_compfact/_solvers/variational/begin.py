@@ -112,4 +112,6 @@ def first_parameters(
         population = replace(population, copies=copies)
         if not is_mature(start, settings):
             population = replace(population, repeat_correlation=repeats.correlation(repeat_sums))
+    if not settings.personal:  # One global ranking has nothing for users' features to predict.
+        features = features[0], None
     return Parameters(population, directions, repeat_sums, features)
