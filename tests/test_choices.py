@@ -1,5 +1,8 @@
 """Fits of choices, rankings and covariates, against other libraries and planted truths."""
 
+import re
+import runpy
+from pathlib import Path
 from types import SimpleNamespace
 
 import choix
@@ -7,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy.special import logsumexp, softmax
+from scipy.special import logit, logsumexp, softmax
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
@@ -79,6 +82,14 @@ def test_one_global_ranking_is_a_conditional_logit():
     estimates = np.append(found["mean"], model.item_bias_[1:] - model.item_bias_[0])
     assert (np.abs(estimates - truth.params) < 0.4 * truth.bse).all()  # The priors pull a little.
     assert not found["spread"].any()
+    # A share's interval needs the covariance of the brands' scores with the price's coefficient.
+    for price in (1 + SCORES / 2, 1 - SCORES):
+        offers = {"shown": [0, 1, 2, 3], "price": price, "ad": np.zeros(4)}
+        shares = inspection.choice_shares(model, offers)
+        x, share = np.column_stack([price, np.zeros(4), np.eye(4)[:, 1:]]), shares["share"]
+        slopes = (x - share @ x) / (1 - share[:, None])
+        error = np.sqrt(np.diag(slopes @ np.asarray(truth.cov_params()) @ slopes.T))
+        assert_allclose(logit(shares["upper"]) - logit(share), 1.645 * error, rtol=0.2)
 
 
 def test_pairs_with_covariates_and_a_position_are_a_logit():
@@ -357,3 +368,9 @@ def test_cv_predicts_held_out_ids_from_their_features(side):
     assert expected < losses(split)[1] - 0.08
     if side == "user":  # Those who are folded in start from their features too.
         assert losses(2, **params)[1] < losses(2)[1] - 0.02
+
+
+def test_in_the_example_a_price_cut_raises_the_share(capsys):
+    runpy.run_path(str(Path(__file__).parents[1] / "examples/pricing.py"))
+    before, after = map(float, re.findall(r"sunshine +(\S+)", capsys.readouterr().out))
+    assert after > 1.5 * before

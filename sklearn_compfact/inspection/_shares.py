@@ -13,7 +13,6 @@ from .._likelihoods.links import LOGIT_SLOPE
 from .._limits import MAX_WEIGHT, check_limit
 from .._model.choosing import Offers, choice_probabilities
 from .._model.model import Model
-from .._solvers.posterior import Population
 from ..convert._source import Source
 from ._coefficients import critical_value, with_uncertainty
 
@@ -52,11 +51,6 @@ def _for_users(scenario: Offers, users: np.ndarray) -> Offers:
     return scenario.take(np.zeros(len(users), np.intp))[0]._replace(user=users)
 
 
-def _coefficient_doubt(population: Population) -> np.ndarray:
-    """F, where ``F F'`` is the part of the shared scores' covariance that covariates bring."""
-    return np.pad(np.diag(population.coefficient_error), ((population.n_items, 0), (0, 0)))
-
-
 def _logit_variance(model: Model, scenario: Offers) -> np.ndarray:
     """Of each share's log-odds, from the doubt about the shared scores, by the delta method."""
     population, n = model.population, len(scenario.item)
@@ -71,9 +65,9 @@ def _logit_variance(model: Model, scenario: Offers) -> np.ndarray:
 
     items, which = np.unique(scenario.item, return_inverse=True)
     own = model.catalogue.common.members[np.maximum(items, -1), 1, 0]
-    doubt, values = _coefficient_doubt(population), scenario.values - scenario.values[0]
-    shared = doubt[np.maximum(scenario.item, 0)] * (scenario.item >= 0)[:, None]
-    shared += values @ doubt[population.n_items :][: values.shape[1]]
+    factor, values = population.coefficient_factor, scenario.values - scenario.values[0]
+    shared = factor[np.maximum(scenario.item, 0)] * (scenario.item >= 0)[:, None]
+    shared += values @ factor[population.n_items :][: values.shape[1]]
     return (slopes @ np.eye(len(items))[which]) ** 2 @ own + ((slopes @ shared) ** 2).sum(axis=1)
 
 
