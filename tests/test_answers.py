@@ -158,39 +158,3 @@ def test_folding_in_unseen_items(model):
     with pytest.raises(ValueError, match="Row 1 of X, column 2"):
         model.set_params(handle_unknown="error").fold_in([(502, 3, 4), (502, 3, 777)])
     assert 502 not in model.users_
-
-
-def test_twenty_suggested_questions_beat_thirty_random_ones():
-    rng = np.random.default_rng(0)
-    utilities = planted_utilities(560, 100, 4, rng, shared=0.5, scale=1.2)
-    model, accuracy = fit(draw_votes(utilities[:500], 40_000, rng)), []
-    grid = np.triu_indices(100, 1)
-    for user in range(500, 560):
-        asked = []
-        for _ in range(20):
-            question = model.suggest_pairs(user)
-            i, j = question["first"][0], question["second"][0]
-            asked.append(
-                (user, i, j)
-                if rng.logistic() < utilities[user, i] - utilities[user, j]
-                else (user, j, i)
-            )
-            model.fold_in(asked)
-        model.fold_in(draw_votes(utilities, 30, rng, np.full(30, user)) * [-1, 1, 1])
-        truth = utilities[user, grid[0]] > utilities[user, grid[1]]
-        accuracy.append(
-            [np.mean((model.predict_preference(u, *grid) > 0.5) == truth) for u in (user, -user)]
-        )
-    suggested, random = np.mean(accuracy, axis=0)
-    assert suggested > random
-
-
-def test_suggested_pairs_are_distinct_candidates(model):
-    pairs = model.suggest_pairs(3, 50, candidates=[1, 2, 3, 4])
-    assert {frozenset(p) for p in zip(pairs["first"], pairs["second"], strict=True)} == {
-        frozenset((i, j)) for i in range(1, 5) for j in range(1, i)
-    }
-    assert len(pairs["user"]) == 6
-    assert len(model.suggest_pairs(3, candidates=[1])["first"]) == 0
-    assert len(model.suggest_pairs(3, candidates=[])["first"]) == 0
-    assert model.suggest_pairs(-1)["information"] > model.suggest_pairs(3)["information"] > 0

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._fitted import Columns, model_of
+from .._likelihoods.links import FLATTENING
 from .._solvers.posterior import Population, Regression
 
 
@@ -27,6 +28,8 @@ def _of_users(population: Population, regression: Regression) -> tuple[np.ndarra
 def feature_importance(estimator: Any) -> Columns:
     """How far each feature moves utilities, for one standard deviation of that feature.
 
+    The unit is the link's, for items that the user has not compared.
+
     Returns
     -------
     columns : dict of ndarray
@@ -38,6 +41,8 @@ def feature_importance(estimator: Any) -> Columns:
     """
     model, parts = model_of(estimator), []
     population = model.population
+    # Where answers never contradict each other, the utilities' own scale is arbitrary.
+    unit = np.sqrt(1 + 2 * FLATTENING[population.link] * population.quirk_variance[0])
     for side, encoder, regression, effects in zip(
         ("item", "user"),
         model.catalogue.encoders,
@@ -46,7 +51,7 @@ def feature_importance(estimator: Any) -> Columns:
         strict=True,
     ):
         if regression is not None:
-            shared, taste = np.sqrt(regression.spread) * effects(population, regression)
+            shared, taste = np.sqrt(regression.spread) * effects(population, regression) / unit
             sources = np.array(encoder.source_names, dtype=object)[encoder.sources]
             sides, names = np.full(len(shared), side, object), np.array(encoder.names, dtype=object)
             parts.append((sides, sources, names, shared, taste, np.hypot(shared, taste)))

@@ -74,7 +74,8 @@ class Parameters:
             padded(basis, self.dtype, -(-basis.shape[1] // 16) * 16) if basis.size else None
         )
         self.item_regressor = features[0] and Regressor(features[0], start.item_prior)
-        self.user_regressor = features[1] and Regressor(features[1], start.taste_prior)
+        of_users = features[1] if start.personal else None
+        self.user_regressor = of_users and Regressor(of_users, start.taste_prior)
         self._item_means: Any = np.zeros_like(self.mean) if self.item_regressor else None
         self.restart()
 
