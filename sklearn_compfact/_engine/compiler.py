@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from numba import config, njit
@@ -61,9 +62,9 @@ def _checksum(module: str) -> int:
     """Of a module's source, and of the package's modules that it takes compiled code from."""
     names = vars(sys.modules[module])
     sources = {
-        getattr(value, "__module__", "")
+        value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", "")
         for value in names.values()
-        if type(value).__module__.startswith("numba") or isinstance(value, type)
+        if type(value).__module__.startswith("numba") or isinstance(value, type | ModuleType)
     }
     used = sorted(name for name in sources - {module} if name.startswith("sklearn_compfact."))
     return zlib.crc32(Path(names["__file__"]).read_bytes(), sum(map(_checksum, used)) % 2**32)
