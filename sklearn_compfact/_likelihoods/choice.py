@@ -35,10 +35,11 @@ def noise(dtype: np.dtype) -> np.ndarray:
 
 @step
 def first_noise_row(layout: Layout, user: int) -> int:
-    """It depends on the user's rows alone, so that neither shards nor `fold_in` change it."""
+    """It depends on the user's rows, but not on their order, which shards and `fold_in` change."""
     key = 0
-    for t in range(2 * layout.row_start[user], 2 * layout.row_start[user + 1]):
-        key = (key * 31 + layout.pairs[t]) % 1_000_003
+    for row in range(layout.row_start[user], layout.row_start[user + 1]):
+        code = 1009 * np.int64(layout.pairs[2 * row]) + layout.pairs[2 * row + 1] + 1009
+        key = (key + (code % 1_000_003) ** 3) % 1_000_003
     return key * (N_DRAWS // 2) % N_NOISE_ROWS
 
 
