@@ -15,6 +15,7 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 from sklearn_compfact import PairwiseMatrixFactorization, PairwiseMatrixFactorizationCV, load, save
+from sklearn_compfact.inspection import coefficients
 from sklearn_compfact.model_selection import UserItemKFold
 
 DATA = Path(__file__).parent / "data"
@@ -101,6 +102,15 @@ def test_covariates_choices_and_features_come_back(tmp_path, full):
         loaded.predict(X.iloc[:, :3])
 
 
+@pytest.mark.parametrize("n_users", [1, 24])
+@pytest.mark.parametrize("n_components", [0, 2])
+def test_features_that_the_fit_had_no_use_for(tmp_path, full, n_components, n_users):
+    X, y, *_ = write_format_2.study(n_users)
+    model = clone(full).set_params(n_components=n_components).fit(X, y)
+    save(model, tmp_path / "model")
+    assert_same_parts(*(m.add_users(([50], [[1.0]])) for m in (load(tmp_path / "model"), model)))
+
+
 def test_sparse_features_come_back(tmp_path, planted):
     tags = scipy.sparse.random_array((31, 100), density=0.05, rng=0)
     model = PairwiseMatrixFactorization(2, item_features=(range(31), tags), random_state=0)
@@ -169,6 +179,13 @@ def test_fold_in_keeps_what_format_one_knew_of_users(old):
     assert sorted(zip(after["user"], after["item"], strict=True)) == sorted(
         zip(unseen["user"], unseen["item"], strict=True)
     )
+
+
+@pytest.mark.parametrize(("name", "information"), [("global", 1 / 4), ("position", 2 / np.pi)])
+def test_the_position_bias_of_format_one_has_an_error(name, information):
+    least = (1600 * information) ** -0.5  # Were each of the fit's 1,600 votes a toss-up.
+    (error,) = coefficients(load(DATA / f"format-1-{name}.npz"))["std_error"]
+    assert 0.99 * least < error < 1.5 * least
 
 
 def test_pseudo_rows_do_not_depend_on_their_blocks(monkeypatch):

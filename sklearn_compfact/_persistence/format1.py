@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._data.observations import Covariates
+from .._likelihoods.links import fisher_information
 from .._model.model import Model
 from .._model.users import UNSEEN, Cells, History, People, Ragged, Triangle, Users
 from .._parameters import check_count, check_flag, check_size
@@ -15,6 +16,8 @@ from .pseudo_rows import pseudo_rows
 
 # Cells at a time, so that temporaries stay small beside the model.
 _BLOCK = 1 << 16
+# The prior variance that the position bias had in such a fit.
+_POSITION_PRIOR = 10.0
 
 
 def _factors(entries: Entries, name: str, *rows: int, signed: bool = False) -> np.ndarray:
@@ -72,6 +75,13 @@ def _cells(
     return cells, force
 
 
+def _position_error(population: Population, people: People, cells: Cells) -> float:
+    """The position bias's standard error, were all else known. Each row is in two cells."""
+    information = cells.precision.sum(dtype=np.float64) / 2
+    at_most = people.weight.sum() * fisher_information(population.link, 0.0)
+    return float(((information or at_most) + 1 / _POSITION_PRIOR) ** -0.5)
+
+
 def _with_position(cells: Ragged[Cells], code: int) -> Ragged[Cells]:
     """End each user's cells, if there are any, with one for the position bias."""
     filled = np.diff(cells.start) > 0
@@ -92,6 +102,8 @@ def read_model(entries: Entries) -> Model:
         entries.array("weight", n_users, dtype=np.float64),
     )
     cells, force = _cells(entries, population, people)
+    if population.covariates.position and population.bayesian:
+        population.coefficient_factor[-1] = _position_error(population, people, cells.columns)
     none = np.zeros(n_users + 1, np.int64)
     no_rows = History(
         np.zeros((0, 2), np.uint32),

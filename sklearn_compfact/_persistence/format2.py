@@ -219,8 +219,8 @@ def _encoder(state: Any, regression: Regression | None) -> FeatureEncoder | None
     if state is None:
         return None
     encoder = FeatureEncoder.from_state(state)
-    require(
-        regression and len(encoder.names) == len(regression.centre),
+    require(  # One global ranking has no regression on its users' features.
+        regression is None or len(encoder.names) == len(regression.centre),
         "encoders do not match the regressions on features",
     )
     return encoder

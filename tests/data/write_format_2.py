@@ -15,13 +15,13 @@ N_USERS, N_ITEMS = 24, 12
 COLUMNS = ["user", "first", "second", "answer", "delta_price"]
 
 
-def study():
+def study(n_users=N_USERS):
     """Picks among two or three priced items, and features of more ids than took part."""
     rng = np.random.default_rng(0)
-    age, size = rng.normal(size=N_USERS + 1), rng.normal(size=N_ITEMS + 1)
+    age, size = rng.normal(size=n_users + 1), rng.normal(size=N_ITEMS + 1)
     utility = 2 * np.outer(age, size) + rng.normal(size=N_ITEMS + 1)
     rows = []
-    for user, answer in np.ndindex(N_USERS, 16):
+    for user, answer in np.ndindex(n_users, 16):
         shown = rng.permutation(N_ITEMS)[: 2 + answer % 2]
         price = rng.integers(1, 5, len(shown))
         best = np.argmax(utility[user, shown] - price / 2 + rng.gumbel(size=len(shown)))
@@ -35,7 +35,7 @@ def study():
         "size": size,
         "tags": [["big"] * int(value > 0) + ["odd"] * (k % 2) for k, value in enumerate(size)],
     }
-    return table[COLUMNS], table["won"], items, (np.arange(N_USERS + 1), age[:, None])
+    return table[COLUMNS], table["won"], items, (np.arange(n_users + 1), age[:, None])
 
 
 def fitted():
