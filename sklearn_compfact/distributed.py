@@ -2,20 +2,31 @@
 
 from collections.abc import Callable
 from concurrent.futures import CancelledError
+from copy import deepcopy
 from functools import partial
 from itertools import count
 from typing import Any
 
+import numpy as np
 from sklearn.callback import with_callbacks
 
 from ._data.schema import Schema, check_further
 from ._data.table import require_rows
+from ._data.vocabulary import Vocabulary
+from ._described import Described
 from ._estimator import PairwiseMatrixFactorization, warn_of_separate_groups
-from ._model.fitting import Observer, carried_population, require_both_sides, require_evidence
+from ._limits import MAX_COVARIATES, check_limit
+from ._model.fitting import (
+    Observer,
+    carried_population,
+    require_both_sides,
+    require_evidence,
+    with_weight_rule,
+)
 from ._model.model import Model
 from ._parameters import check_flag, check_sampled, check_settings, check_threads
-from ._solvers.contract import NO_TASTES, Factors, Record
-from ._solvers.variational import solve_shards
+from ._solvers.contract import Factors, Record, Settings
+from ._solvers.variational import loop
 
 try:
     import dask.dataframe as dd
@@ -23,7 +34,7 @@ try:
 except ImportError as error:
     raise ImportError("sklearn_compfact.distributed needs Dask: install the dask extra.") from error
 
-from ._cluster.shards import ClusterShards
+from ._cluster.shards import ClusterShards, RepeatedStepError
 from ._cluster.shuffle import Partitions
 
 __all__ = ["fit"]
@@ -47,7 +58,85 @@ def _with_columns(X: Any, **columns: Any) -> tuple[Any, list[str | None], Schema
     if len(rest := [name for name in X.columns if name not in names]) < 3:
         raise ValueError(f"X must have 3 columns (user, first item, second item), but has {rest}.")
     check_further(rest)
-    return X, names, Schema.of(X._meta[rest])
+    schema = Schema.of(X._meta[rest])
+    check_limit(len(schema.covariates), MAX_COVARIATES, "covariates")
+    return X, names, schema
+
+
+class _Job:
+    """A table that is checked and spread over the workers, and the fit to it."""
+
+    def __init__(
+        self,
+        estimator: PairwiseMatrixFactorization,
+        settings: Settings,
+        X: Any,
+        names: list[str | None],
+        keep_seen: bool,
+    ) -> None:
+        client, self._settings, self._n_reported = get_client(), settings, 0
+        self._read = partial(Partitions, client, X, names, check_sampled(estimator.sampled_losers))
+        self._arrange = partial(
+            ClusterShards,
+            client,
+            settings=settings,
+            n_threads=check_threads(estimator.n_threads),
+            keep_seen=keep_seen,
+        )
+        partitions = self._read()
+        require_rows(partitions.n_rows)
+        require_evidence(partitions.n_useful)
+        if settings.position_bias:
+            require_both_sides(partitions.won)
+        self._items, labels = partitions.items()
+        self._n_workers = max(len(client.nthreads()), 1)
+        tables = partitions.by_user(self._items, self._n_workers)
+        del partitions  # Lets the workers drop their first copy of the rows as they shuffle.
+        self._shards = self._arrange(tables)
+        self._describe(estimator, labels)
+        self._start = None
+        if earlier := estimator._warm_model(settings):
+            covariates = self._shards.covariates
+            self._start = carried_population(earlier, self._items, covariates, settings)
+
+    def _describe(self, estimator: PairwiseMatrixFactorization, labels: np.ndarray) -> None:
+        """Match the features to the ids. Only users' features bring their ids here this early."""
+        of_items, of_users = estimator.item_features, estimator.user_features
+        users = Vocabulary(np.zeros(0, np.int64)) if of_users is None else self._shards.user_ids()
+        self.described = Described.read(of_items, of_users, self._items, users)
+        self._features = self.described.rows(self._items, users)
+        if of_items is None:
+            warn_of_separate_groups(labels)
+
+    def _attempt(self, observer: Observer) -> tuple[Model, Record]:
+        shards, iterations = self._shards, count()
+
+        def model_of(factors: Factors) -> Model:
+            population = with_weight_rule(deepcopy(factors.population), shards.summary)
+            return Model.of(self._items, population, shards.users(factors.tastes))
+
+        def report(loss: float, factors: Callable[[], Factors]) -> bool:
+            if next(iterations) < self._n_reported:  # The observer saw this one before a restart.
+                return False
+            self._n_reported += 1
+            return observer(loss, lambda: model_of(factors()))
+
+        factors, record = loop.solve(
+            shards, self._settings, shards.covariates, self._start, report, self._features
+        )
+        return model_of(factors), record
+
+    def solve(self, observer: Observer) -> tuple[Model, Record]:
+        try:
+            for _ in range(_RESTARTS):
+                try:
+                    return self._attempt(observer)
+                except (CancelledError, RepeatedStepError):
+                    self._shards.release()
+                    self._shards = self._arrange(self._read().by_user(self._items, self._n_workers))
+            return self._attempt(observer)
+        finally:
+            self._shards.release()
 
 
 def fit(
@@ -74,9 +163,9 @@ def fit(
     y, sample_weight : column name or Dask Series, default=None
         As in ``estimator.fit``.
     keep_seen : bool, default=True
-        Whether to collect each user's seen items and quirks, 18 bytes each in float32. Without
-        them, ``recommend`` cannot leave out seen items, predictions use the factors alone, and
-        ``fold_in`` starts a known user afresh.
+        Whether to collect each user's seen items, quirks and merged rows, which take more memory
+        than `X` does. Without them, ``recommend`` cannot leave out seen items, predictions use
+        the factors alone, and ``fold_in`` starts a known user afresh.
 
     Returns
     -------
@@ -96,54 +185,6 @@ def fit(
         )
     check_flag("keep_seen", keep_seen)
     X, names, schema = _with_columns(X, y=y, sample_weight=sample_weight)
-
-    client = get_client()
-    read = partial(Partitions, client, X, names, check_sampled(estimator.sampled_losers))
-    partitions = read()
-    require_rows(partitions.n_rows)
-    require_evidence(partitions.n_useful)
-    if settings.position_bias:
-        require_both_sides(partitions.won)
-    items, labels = partitions.items()
-    warn_of_separate_groups(labels)
-    start = None
-    if earlier := estimator._warm_model(settings):
-        start = Factors(carried_population(earlier, items, settings), NO_TASTES)
-    n_threads = check_threads(estimator.n_threads)
-    n_workers = max(len(client.nthreads()), 1)
-
-    def arranged(rows: Partitions) -> ClusterShards:
-        return ClusterShards(client, rows.by_user(items, n_workers), settings, n_threads, keep_seen)
-
-    shards = arranged(partitions)
-    del partitions  # Frees the workers' first copy of the rows.
-    n_reported = 0
-
-    def attempt(observer: Observer) -> tuple[Model, Record]:
-        iterations = count()
-
-        def model_of(factors: Factors) -> Model:
-            return Model.of(items, factors.population, shards.users)
-
-        def report(loss: float, factors: Callable[[], Factors]) -> bool:
-            nonlocal n_reported
-            if next(iterations) < n_reported:  # The observer saw this one before a restart.
-                return False
-            n_reported += 1
-            return observer(loss, lambda: model_of(factors()))
-
-        factors, record = solve_shards(shards, settings, start, report)
-        return model_of(factors), record
-
-    def solve(observer: Observer) -> tuple[Model, Record]:
-        nonlocal shards
-        for _ in range(_RESTARTS):
-            try:
-                return attempt(observer)
-            except CancelledError:
-                shards.release()
-                shards = arranged(read())
-        return attempt(observer)
-
-    with_callbacks(type(estimator)._fit_with)(estimator, solve, settings, schema)
+    job = _Job(estimator, settings, X, names, keep_seen)
+    with_callbacks(type(estimator)._fit_with)(estimator, job.solve, settings, schema, job.described)
     return estimator

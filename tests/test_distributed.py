@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from dask.distributed import Client, LocalCluster
 from dask.sizeof import sizeof
+from data import write_format_2
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import log_loss
 from sklearn.base import clone
@@ -16,13 +17,20 @@ from sklearn.callback import FitCallback
 from sklearn.model_selection import GridSearchCV
 
 from sklearn_compfact import PairwiseMatrixFactorization, distributed, load, save
-from sklearn_compfact._cluster.shuffle import Partitions
+from sklearn_compfact._cluster import shards
+from sklearn_compfact._cluster.shuffle import NumberedTable, Partitions
 from sklearn_compfact._data.table import read_table
+from sklearn_compfact._model.fitting import Summary
+from sklearn_compfact._parameters import check_settings
+from sklearn_compfact._solvers.variational.shard import Shard
 from sklearn_compfact.inspection import leaderboard
 from sklearn_compfact.metrics import neg_log_loss_scorer
 from sklearn_compfact.model_selection import UserStratifiedKFold
 
 ESTIMATOR = PairwiseMatrixFactorization(random_state=0)
+# Each sweep costs a round trip, and a few show any difference.
+BRIEF = clone(ESTIMATOR).set_params(max_iter=8)
+FEW_SWEEPS = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 IDS = ["user", "first", "second"]
 
 
@@ -64,6 +72,95 @@ def test_two_workers_match_the_local_fit(frame, planted, params, tmp_path):
     assert model.rank_ == local.rank_
     assert_array_equal(model.users_, local.users_)
     assert_array_equal(*(np.sort(m.recommend("id7", 30)["item"]) for m in (model, local)))
+
+
+@pytest.fixture(scope="module")
+def study():
+    """Choices among priced items, shuffled so that an answer's rows lie in several partitions."""
+    X, y, items, users = write_format_2.study(n_users=260)
+    table = X.assign(y=y, weight=1 + X["user"] % 3 / 2).sample(frac=1, random_state=0)
+    return table.reset_index(drop=True), {"item_features": items, "user_features": users}
+
+
+def fit_both(table, estimator):
+    X = table.drop(columns=["y", "weight"])
+    return fit(table, estimator), clone(estimator).fit(X, table.y, table.weight), X
+
+
+@FEW_SWEEPS
+@pytest.mark.parametrize(
+    ("dropped", "params"),
+    [
+        ([], {}),
+        ([], {"n_components": 0}),
+        (["answer"], {"user_features": None, "link": "probit"}),
+        (["answer", "delta_price"], {"n_components": 0, "fit_position_bias": False}),
+    ],
+)
+def test_choices_covariates_survey_weights_and_features_match_the_local_fit(study, dropped, params):
+    table, features = study
+    estimator = clone(BRIEF).set_params(**{"fit_position_bias": True} | features | params)
+    model, local, X = fit_both(table.drop(columns=dropped), estimator)
+    assert (model.rank_, model.n_iter_) == (local.rank_, local.n_iter_)
+    assert_array_equal(model.users_, local.users_)
+    assert_array_equal(model.items_, local.items_)
+    for name in ("item_bias_", "user_coef_", "user_slope_", "position_bias_", "loss_curve_"):
+        assert_allclose(getattr(model, name), getattr(local, name), atol=1e-3, err_msg=name)
+    # The merged rows and the rule for weights came along, so a known user is refitted alike.
+    for _ in range(2):
+        assert_allclose(model.predict_proba(X), local.predict_proba(X), atol=1e-3)
+        for each in (model, local):
+            each.fold_in(X[:50], table.y[:50], table.weight[:50])
+
+
+@FEW_SWEEPS
+def test_a_lone_user_and_a_copied_table_match_the_local_fit(frame):
+    table = frame.assign(weight=1)
+    for case in (table.assign(user="me"), pd.concat([table, table], ignore_index=True)):
+        model, local, X = fit_both(case, BRIEF)
+        assert_allclose(model.predict_proba(X), local.predict_proba(X), atol=1e-3)
+
+
+@FEW_SWEEPS
+def test_ties_repeats_and_small_weights_match_the_local_fit(frame):
+    rng = np.random.default_rng(0)
+    table = frame.assign(y=frame.y.mask(rng.random(len(frame)) < 0.2, 0.5))
+    table = pd.concat([table, table[:4000]], ignore_index=True)
+    model, local, X = fit_both(table.assign(weight=rng.random(len(table)) / 10), BRIEF)
+    assert_allclose(model.predict_proba(X), local.predict_proba(X), atol=2e-3)
+
+
+def test_a_contradiction_is_named_by_its_row_in_the_whole_table(study):
+    table = study[0].assign(weight=np.sign(np.arange(len(study[0])) % 50))
+    cycle = pd.DataFrame({"first": ["item 1", "item 2"], "second": ["item 2", "item 1"]})
+    cycle = cycle.assign(user=200, answer=77, delta_price=0, y=1, weight=1)[table.columns]
+    table = pd.concat([table[:1500], cycle[:1], table[1500:], cycle[1:]], ignore_index=True)
+    with pytest.raises(ValueError, match=f"Row {len(table) - 1} of X, column 'answer': .* contra"):
+        fit(table)
+
+
+@FEW_SWEEPS
+def test_warnings_and_errors_about_covariates_and_features(study):
+    (table, features), estimator = study, clone(ESTIMATOR).set_params(max_iter=1)
+    with pytest.warns(UserWarning, match="cannot tell the effect of delta_cents"):
+        fit(table.assign(delta_cents=100 * table.delta_price), estimator)
+    ids, ages = features["user_features"]
+    with pytest.warns(UserWarning, match="3 of the 260 users in X have no row") as caught:
+        fit(table, estimator.set_params(user_features=(ids[3:], ages[3:])))
+    assert caught[0].filename == __file__
+    with pytest.raises(ValueError, match="has none of the ids in X"):
+        fit(table, estimator.set_params(user_features=(ids + 1000, ages)))
+    with pytest.raises(ValueError, match="101 covariates is past the limit"):
+        fit(table.join(pd.DataFrame(np.ones((len(table), 100))).add_prefix("delta_")))
+
+
+def test_a_step_is_never_taken_twice_on_one_state(planted):
+    table = NumberedTable(**vars(read_table(planted.X, planted.y)))
+    given = check_settings(ESTIMATOR.get_params()), Summary.of(table)
+    held, step = shards._arrange(table, 0, given, 1), (Shard.tally, ())
+    shards._advance(shards._advance(held, step, 1), step, 1)
+    with pytest.raises(shards.RepeatedStepError):
+        shards._advance(held, step, 1)
 
 
 def test_parquet_integer_ids_and_a_series_of_outcomes(model, planted, tmp_path, capsys):
@@ -145,10 +242,10 @@ def test_named_columns_survive_the_shuffle(client, frame):
         answer=[f"a{k % 7}" for k in rows], sampled=rows % 3 > 0, delta_row=rows
     )
     partitions = Partitions(client, spread(table), [None, None], None)
-    shards = client.gather([shard for shard, _ in partitions.by_user(partitions.items()[0], 2)])
+    tables = client.gather([shard for shard, _ in partitions.by_user(partitions.items()[0], 2)])
     whole = read_table(table)
-    assert sum(map(len, shards)) == len(table)
-    for shard in shards:
+    assert sum(map(len, tables)) == len(table)
+    for shard in tables:
         own = whole.take(shard.delta[:, 0].astype(int))
         assert shard.covariates == ("row",)
         assert_array_equal(shard.users.ids[shard.user], own.users.ids[own.user])
@@ -170,16 +267,16 @@ class Probe(FitCallback):
         def kept(dask_scheduler):
             return sum(len(pickle.dumps(t.run_spec)) for t in dask_scheduler.tasks.values())
 
-        def shards(dask_worker):
+        def sizes(dask_worker):
             held = [v for v in dask_worker.data.values() if type(v).__name__ == "_Held"]
             return [sizeof(shard) / len(pickle.dumps(shard)) for shard in held]
 
         if context.task_name == "iteration":
             self.kept.append(self.client.run_on_scheduler(kept))
-            self.shards += [ratio for part in self.client.run(shards).values() for ratio in part]
+            self.shards += [ratio for part in self.client.run(sizes).values() for ratio in part]
 
 
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@FEW_SWEEPS
 def test_the_scheduler_keeps_no_sweep_and_knows_a_shards_size(client, frame):
     probe = Probe(client)
     estimator = clone(ESTIMATOR).set_params(tol=0, max_iter=12).set_callbacks(probe)

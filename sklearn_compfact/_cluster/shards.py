@@ -1,27 +1,35 @@
 """The solver's shards, each on a worker.
 
-Every step is a pure task from one state of a shard to the next. To replay the steps of a lost
-shard, the scheduler would have to keep the table of items that each one took. It keeps none, so
-the loss of a shard cancels the next step, and the caller starts again.
+Every step is a task from one state of a shard to the next. It works in place, since a copy would
+double a worker's memory. To replay the steps of a lost shard, the scheduler would have to keep the
+table of items that each one took. It keeps none, so the loss of a shard cancels the next step, and
+the caller starts again.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 from dask.distributed import Client, Future, LocalCluster, get_worker
 
-from .._data.comparisons import Comparisons
-from .._data.table import Table
+from .._data.answers import split_answers
 from .._data.vocabulary import Vocabulary
 from .._engine.threads import ThreadLimit
-from .._model.fitting import Problem, named_users
+from .._model.fitting import Problem, Summary
 from .._model.users import Users
-from .._solvers.contract import Settings, Tastes
-from .._solvers.shard import Shard, Size, Sums
+from .._solvers.contract import Settings
+from .._solvers.posterior import CellBeliefs, Tastes
+from .._solvers.variational.shard import Shard, Size, Sums
+from .._solvers.variational.state import Shared
+from . import collect
+from .shuffle import NumberedTable
 from .tasks import lend, reduce, share
+
+
+class RepeatedStepError(RuntimeError):
+    """Dask ran a step again, on a state that the first run had changed."""
 
 
 def _arrays(value: Any) -> Iterator[np.ndarray]:
@@ -35,15 +43,14 @@ def _arrays(value: Any) -> Iterator[np.ndarray]:
         yield from _arrays(list(vars(value).values()))
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Held:
     """A shard as a worker holds it, with the result of its last step."""
 
-    users: Vocabulary
-    data: Comparisons
-    cell_results: np.ndarray
+    problem: Problem
     shard: Shard
     result: Any
+    spent: bool = False  # whether a later step has changed `shard`
 
     def __sizeof__(self) -> int:
         """Tells Dask that a shard is far too large to move."""
@@ -54,38 +61,60 @@ def _threads(n_threads: int | None) -> ThreadLimit:
     return ThreadLimit(n_threads or get_worker().state.nthreads)
 
 
-def _arrange(table: Table, settings: Settings, n_threads: int | None) -> _Held:
+def _summarise(table: NumberedTable) -> tuple[Summary, int]:
+    return Summary.of(table), len(table.users)
+
+
+def _shard(problem: Problem, table: NumberedTable, settings: Settings) -> Shard:
+    try:
+        return problem.shard(settings)
+    except ValueError:
+        split_answers(table, table.number)  # Names a bad answer by its row in X, not in the shard.
+        raise
+
+
+def _arrange(
+    table: NumberedTable, first_user: int, given: tuple[Settings, Summary], n_threads: int | None
+) -> _Held | ValueError:
+    """An error is returned, since raising it would fill the workers' logs with tracebacks."""
+    settings, summary = given
     with _threads(n_threads):
-        problem = Problem(table, settings.dtype, settings.position_bias)
-        shard = Shard(problem.solved_data(settings))
-        return _Held(table.users, problem.data, problem.results, shard, shard.size)
+        try:
+            problem = Problem(table, settings, summary=summary)
+            shard = _shard(problem, table, settings)
+        except ValueError as error:
+            return error
+    shard.first_user = first_user
+    return _Held(problem, shard, (shard.size, problem.covariates))
 
 
 def _advance(held: _Held, call: tuple[Callable[..., Sums], Any], n_threads: int | None) -> _Held:
-    (method, args), shard = call, held.shard.fork()
+    if held.spent:
+        raise RepeatedStepError
+    held.spent, (method, args) = True, call
     with _threads(n_threads):
-        return replace(held, shard=shard, result=method(shard, *args))
+        return replace(held, result=method(held.shard, *args), spent=False)
 
 
-def _result(held: _Held) -> Any:
-    return held.result
+def _result(held: _Held | ValueError) -> Any:
+    return held.result if isinstance(held, _Held) else held
 
 
 def _add(*parts: Sums) -> Sums:
     return tuple(sum(terms[1:], terms[0]) for terms in zip(*parts, strict=True))
 
 
-def _users(held: _Held, columns: np.ndarray, settings: Settings, keep_seen: bool) -> Users:
-    users = named_users(
-        held.users, held.shard.tastes(columns), held.data, held.cell_results, settings
-    )
+def _users(held: _Held, given: tuple[Shared, Settings, bool], n_threads: int | None) -> Users:
+    shared, settings, keep_seen = given
+    with _threads(n_threads):
+        users = held.problem.users(held.shard.tastes(shared), settings)
     return users if keep_seen else users.without_cells()
 
 
 class ClusterShards:
-    """The `Shards` of a cluster. After `tastes`, `users` holds the same users under their ids."""
+    """The `Shards` of a cluster."""
 
-    users: Users
+    _collected: Users
 
     def __init__(
         self,
@@ -98,35 +127,66 @@ class ClusterShards:
         self._client, self._settings = client, settings
         self._n_threads, self._keep_seen = n_threads, keep_seen
         self._held, self._workers = zip(*tables, strict=True)
-        self._held = self._each(_arrange, share(client, settings), n_threads)
-        self._sizes = self._each(_result)
-
-    @cached_property
-    def size(self) -> Size:
-        n_users, n_items, weight, dtype = zip(*self._client.gather(self._sizes), strict=True)
-        return Size(sum(n_users), n_items[0], sum(weight), dtype[0])
+        summaries, n_users = zip(*client.gather(self._each(_summarise)), strict=True)
+        self.summary = Summary(*_add(*summaries))
+        given, firsts = share(client, (settings, self.summary)), np.cumsum([0, *n_users]).tolist()
+        self._held = [
+            self._submit(k, _arrange, table, firsts[k], given, n_threads)
+            for k, table in enumerate(self._held)
+        ]
+        results = client.gather(self._each(_result))
+        for error in (result for result in results if isinstance(result, ValueError)):
+            raise error
+        sizes, self.covariates = [size for size, _ in results], results[0][1]
+        added = ("n_users", "n_rows", "weight", "n_people")
+        self.size: Size = sizes[0]._replace(
+            **{name: sum(getattr(size, name) for size in sizes) for name in added}
+        )
 
     def release(self) -> None:
         """Free the workers' memory."""
-        self._held = self._sizes = ()
+        self._held = ()
 
-    def _each(self, function: Callable[..., Any], *args: Any) -> Any:
-        return [
-            self._client.submit(
-                function, held, *args, workers=worker, allow_other_workers=True, pure=False
-            )
-            for held, worker in zip(self._held, self._workers, strict=True)
-        ]
+    def _submit(self, shard: int, function: Callable[..., Any], *args: Any) -> Future:
+        worker = self._workers[shard]
+        return self._client.submit(
+            function, *args, workers=worker, allow_other_workers=True, pure=False
+        )
+
+    def _each(self, function: Callable[..., Any], *args: Any, of: Sequence[Future] = ()) -> Any:
+        """A task for each shard, on its state or on its part `of` an earlier result."""
+        return [self._submit(k, function, part, *args) for k, part in enumerate(of or self._held)]
+
+    def user_ids(self) -> Vocabulary:
+        """All users, in the order of the shards' lists."""
+        parts = self._client.gather(self._each(attrgetter("problem.table.users.ids")))
+        return Vocabulary.union(*parts)
 
     def total(self, method: Callable[..., Sums], *args: Any) -> Sums:
         self._held = self._each(_advance, lend(self._client, (method, args)), self._n_threads)
+        sums = reduce(self._client, _add, self._each(_result))
         # Arrays that crossed the network may be read-only.
-        return tuple(np.array(part) for part in reduce(self._client, _add, self._each(_result)))
+        return tuple(part.copy() if isinstance(part, np.ndarray) else part for part in sums)
 
-    def tastes(self, columns: np.ndarray) -> Tastes:
-        parts = self._each(_users, columns, share(self._client, self._settings), self._keep_seen)
+    def tastes(self, shared: Shared) -> Tastes:
+        client = self._client
+        given = lend(client, (shared, self._settings, self._keep_seen))
+        users = self._each(_users, given, self._n_threads)
+        outlines, parts = (self._each(f, of=users) for f in (collect.outline, collect.contents))
         # A remote worker may be out of reach, unless the client says otherwise. Its part then
         # passes through the scheduler, which is slower, and must not hold all parts at once.
-        direct = isinstance(self._client.cluster, LocalCluster) or None
-        self.users = Users.merged([self._client.gather(part, direct=direct) for part in parts])
-        return self.users.tastes
+        direct = isinstance(client.cluster, LocalCluster) or None
+        self._collected = collect.assembled(
+            client.gather(outlines), (list(client.gather(part, direct=direct)) for part in parts)
+        )
+        people, cells = self._collected.people, self._collected.cells.columns
+        beliefs = CellBeliefs(cells.quirk, cells.precision, cells.fit_variance)
+        return Tastes(people.mean, people.variance, people.prior_offset, beliefs)
+
+    def users(self, tastes: Tastes) -> Users:
+        """The last `tastes` under their ids, with what the solver has since done to their cells."""
+        users = self._collected
+        if not (self._keep_seen and tastes.cells):
+            return users
+        columns = users.cells.columns._replace(**tastes.cells._asdict())
+        return replace(users, cells=replace(users.cells, columns=columns))

@@ -1,8 +1,8 @@
 """Checking a Dask DataFrame, and regrouping its rows by user."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from operator import getitem
 from typing import Any, NamedTuple
 
@@ -23,12 +23,19 @@ _SAMPLE = 256
 _MOST_ROWS_PER_SHARD, _LEAST_ROWS_PER_ITEM = 250_000_000, 200
 
 
-@sizeof.register(Table)
+@dataclass(frozen=True)
+class NumberedTable(Table):
+    """A part of a table. Its answers are checked after the shuffle, so their rows keep numbers."""
+
+    number: np.ndarray | None = None  # each row's place in X
+
+
+@sizeof.register(NumberedTable)
 def _table_bytes(table: Table) -> int:
     return sum(sizeof(column) for column in vars(table).values())
 
 
-class Summary(NamedTuple):
+class Overview(NamedTuple):
     """What the driver learns of a partition."""
 
     n_rows: int
@@ -41,24 +48,25 @@ class Summary(NamedTuple):
 
 def _read(
     X: Any, names: list[Any], sampled: bool | None, first_row: int = 0
-) -> tuple[Table | None, Summary]:
+) -> tuple[Table | None, Overview]:
     """An error is returned, since raising it would fill the workers' logs with tracebacks."""
     if not len(X):
-        return None, Summary(0)
+        return None, Overview(0)
     y, weight = (None if name is None else X[name] for name in names)
     X = X.drop(columns=[name for name in names if name is not None])
     with ThreadLimit(1):
         try:
             table = encode_rows(X, y, weight, first_row)
         except (TypeError, ValueError) as error:
-            return None, Summary(len(X), error=error)
+            return None, Overview(len(X), error=error)
         first_ids = table.users.ids.item(table.user[0]), table.items.ids.item(table.first[0])
-        table = table.with_sampled(sampled).evidence()
+        number = None if table.answer is None else np.arange(len(table))
+        table = NumberedTable(**vars(table), number=number).with_sampled(sampled).evidence()
     sample = table.users.ids[table.user[:: 1 + len(table) // _SAMPLE]].tolist()
-    return table, Summary(len(X), len(table), sides_that_won(table), first_ids, sample)
+    return table, Overview(len(X), len(table), sides_that_won(table), first_ids, sample)
 
 
-def _links(read: tuple[Table, Summary]) -> tuple[Vocabulary, np.ndarray]:
+def _links(read: tuple[Table, Overview]) -> tuple[Vocabulary, np.ndarray]:
     table = read[0]
     return table.items, item_groups(len(table.items), table.first, table.second)
 
@@ -71,8 +79,10 @@ def _join_links(*parts: tuple[Vocabulary, np.ndarray]) -> tuple[Vocabulary, np.n
     return items, item_groups(len(items), np.concatenate(codes), np.concatenate(roots))
 
 
-def _split(read: tuple[Table, Summary], cuts: np.ndarray) -> list[Table]:
+def _split(read: tuple[NumberedTable, Overview], first_row: int, cuts: np.ndarray) -> list[Table]:
     table = read[0]
+    if table.number is not None:
+        table = replace(table, number=table.number + first_row)
     ids = table.users.ids
     bounds = [0, *np.searchsorted(ids.astype(np.result_type(ids, cuts)), cuts).tolist(), len(ids)]
     shard = np.arange(len(cuts) + 1, dtype=np.uint16).repeat(np.diff(bounds)).take(table.user)
@@ -103,20 +113,22 @@ class Partitions:
         self._client = client
         inputs = X.to_delayed()
         reads = client.compute([dask.delayed(_read)(part, names, sampled) for part in inputs])
-        summaries = client.gather([client.submit(getitem, read, 1) for read in reads])
+        overviews = client.gather([client.submit(getitem, read, 1) for read in reads])
         self.n_rows, first_ids = 0, ()
-        for part, summary in zip(inputs, summaries, strict=True):
-            if summary.error:  # Read it again, now that its rows' numbers are known.
+        for part, overview in zip(inputs, overviews, strict=True):
+            if overview.error:  # Read it again, now that its rows' numbers are known.
                 again = dask.delayed(_read)(part, names, sampled, self.n_rows)[1]
                 raise client.compute(again).result().error
-            first_ids = first_ids or summary.first_ids
-            for k, ids in enumerate(zip(first_ids, summary.first_ids, strict=False)):
+            first_ids = first_ids or overview.first_ids
+            for k, ids in enumerate(zip(first_ids, overview.first_ids, strict=False)):
                 checked_column(list(ids), np.arange(2), column_place(k, self.n_rows - 1))
-            self.n_rows += summary.n_rows
-        self._reads = [read for read, s in zip(reads, summaries, strict=True) if s.n_useful]
-        self._summaries = [summary for summary in summaries if summary.n_useful]
-        self.n_useful = sum(summary.n_useful for summary in self._summaries)
-        self.won = np.any([summary.won for summary in self._summaries], axis=0)
+            self.n_rows += overview.n_rows
+        first_rows = [0, *accumulate(overview.n_rows for overview in overviews)]
+        useful = [k for k, overview in enumerate(overviews) if overview.n_useful]
+        self._reads, self._first_rows = [reads[k] for k in useful], [first_rows[k] for k in useful]
+        self._overviews = [overviews[k] for k in useful]
+        self.n_useful = sum(overview.n_useful for overview in self._overviews)
+        self.won = np.any([overview.won for overview in self._overviews], axis=0)
 
     def items(self) -> tuple[Vocabulary, np.ndarray]:
         """All items, and the label of each one's connected group."""
@@ -124,9 +136,9 @@ class Partitions:
 
     def _cuts(self, n_shards: int) -> np.ndarray:
         """The ids at which shards of about equally many rows begin, but for the first shard."""
-        sample = id_array([user for summary in self._summaries for user in summary.sample])
+        sample = id_array([user for overview in self._overviews for user in overview.sample])
         rows = np.concatenate(
-            [np.full(len(s.sample), s.n_useful / len(s.sample)) for s in self._summaries]
+            [np.full(len(s.sample), s.n_useful / len(s.sample)) for s in self._overviews]
         )
         order = np.argsort(sample, kind="stable")
         places = np.searchsorted(
@@ -149,7 +161,9 @@ class Partitions:
         n_shards = n_workers * max(affordable, -(-rows_each // _MOST_ROWS_PER_SHARD))
         cuts, shared = self._cuts(n_shards), share(client, items)
         workers += reversed(workers.copy())
-        splits = [submit(_split, read, cuts) for read in self._reads]
+        splits = [
+            submit(_split, *part, cuts) for part in zip(self._reads, self._first_rows, strict=True)
+        ]
         tables = []
         for shard in range(len(cuts) + 1):
             worker = workers[shard % len(workers)]

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from concurrent.futures import CancelledError
 from typing import Any
 
 from dask.distributed import Client, Future
@@ -29,7 +30,11 @@ def share(client: Client, value: Any) -> Future:
 
 def lend(client: Client, value: Any) -> Future:
     """As `share`, but the scheduler keeps no copy, and so cannot redo the tasks that use it."""
-    return client.submit(_unbox, client.scatter(_Box(value), hash=False), pure=False)
+    try:
+        box = client.scatter(_Box(value), hash=False)
+    except OSError as error:  # Unlike a task, this is not retried if its worker dies.
+        raise CancelledError("A worker was lost while it received a value.") from error
+    return client.submit(_unbox, box, pure=False)
 
 
 def reduce(client: Client, combine: Callable[..., Any], parts: list[Future]) -> Any:
