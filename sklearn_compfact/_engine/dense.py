@@ -14,7 +14,6 @@ from .elementary import logarithm
 from .rows import (
     LANES,
     Lanes,
-    add_number,
     add_to,
     aligned_zeros,
     all_but,
@@ -22,7 +21,6 @@ from .rows import (
     load,
     number,
     padded,
-    set_number,
     store,
     vector,
     zero_vector,
@@ -65,42 +63,69 @@ def multiply(
     for part in range(n_vectors):
         for row in range(0, n_rows, 4):
             first = second = third = fourth = zero_vector(out)
-            for term in range(n_terms):
+            fifth = sixth = seventh = eighth = zero_vector(out)
+            for term in range(0, n_terms - 1, 2):  # Two at once, so that no sum waits for itself.
                 factor, at = vector(right, term * n_vectors + part), row * down + term * across
                 first += factor * number(left, at)
                 second += factor * number(left, at + down)
                 third += factor * number(left, at + 2 * down)
                 fourth += factor * number(left, at + 3 * down)
-            store(out, row * n_vectors + part, first)
-            store(out, (row + 1) * n_vectors + part, second)
-            store(out, (row + 2) * n_vectors + part, third)
-            store(out, (row + 3) * n_vectors + part, fourth)
+                factor, at = vector(right, (term + 1) * n_vectors + part), at + across
+                fifth += factor * number(left, at)
+                sixth += factor * number(left, at + down)
+                seventh += factor * number(left, at + 2 * down)
+                eighth += factor * number(left, at + 3 * down)
+            if n_terms % 2:
+                factor = vector(right, (n_terms - 1) * n_vectors + part)
+                at = row * down + (n_terms - 1) * across
+                first += factor * number(left, at)
+                second += factor * number(left, at + down)
+                third += factor * number(left, at + 2 * down)
+                fourth += factor * number(left, at + 3 * down)
+            store(out, row * n_vectors + part, first + fifth)
+            store(out, (row + 1) * n_vectors + part, second + sixth)
+            store(out, (row + 2) * n_vectors + part, third + seventh)
+            store(out, (row + 3) * n_vectors + part, fourth + eighth)
+
+
+@step
+def vectors_for(n: int) -> int:
+    return (n + LANES - 1) // LANES
+
+
+@step
+def whole(n: int) -> int:
+    """`n` rounded up to whole vectors. A loop this long has no slow scalar remainder."""
+    return LANES * vectors_for(n)
 
 
 @step
 def invert_one_plus(matrix: np.ndarray, n: int, n_vectors: int) -> Any:
     """Replace a positive semi-definite ``M`` by ``inv(I + M)``, and return ``log det(I + M)``."""
     real, width = matrix.dtype.type, LANES * n_vectors
+    # Under huge weights, rounding alone could make the matrix indefinite.
+    slack, ones = real(8 * np.finfo(matrix.dtype).eps), zero_vector(matrix) + 1
     for k in range(n):
-        # Under huge weights, rounding alone could make the matrix indefinite.
-        slack = real(8 * np.finfo(matrix.dtype).eps) * number(matrix, k * width + k)
-        add_number(matrix, k * width + k, real(1) + slack)
-    log_determinant = real(0)
+        unit, at = ones - all_but(ones, k % LANES), k * n_vectors + k // LANES
+        add_to(matrix, at, unit * (vector(matrix, at) * slack + 1))
+    log_determinant, determinant = 0.0, 1.0
     for k in range(n):  # Gauss-Jordan elimination in place.
         pivot = max(number(matrix, k * width + k), real(1))
-        log_determinant += logarithm(pivot)
-        set_number(matrix, k * width + k, 1)
+        determinant *= pivot
+        if determinant > 1e200:
+            log_determinant, determinant = log_determinant + logarithm(determinant), 1.0
         for offset in range(n_vectors):
             part = k // LANES + 1 + offset  # The pivot's column is overwritten last.
             part -= n_vectors * (part >= n_vectors)
-            row = vector(matrix, k * n_vectors + part) * (real(1) / pivot)
+            lane = k - LANES * part
+            row = all_but(vector(matrix, k * n_vectors + part), lane) + (ones - all_but(ones, lane))
+            row *= real(1) / pivot
             for other in range(n):
-                kept = all_but(vector(matrix, other * n_vectors + part), k - LANES * part)
-                store(
-                    matrix, other * n_vectors + part, kept - row * number(matrix, other * width + k)
-                )
+                kept = all_but(vector(matrix, other * n_vectors + part), lane)
+                kept -= row * number(matrix, other * width + k)
+                store(matrix, other * n_vectors + part, kept)
             store(matrix, k * n_vectors + part, row)
-    return log_determinant
+    return real(log_determinant + logarithm(determinant))
 
 
 @step

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._engine.compiler import step
+from .._engine.dense import whole
 from .._engine.elementary import logarithm
 from .._engine.rows import number, set_number
 from .links import FLATTENING, LOGISTIC, PROBIT, SHARPENING, cross_entropy, expected_margin
@@ -50,7 +51,7 @@ def _match_moments(link: int, batch: np.ndarray, size: int, correlation: Any) ->
     # Near an even margin, the probit loss's slope is about 1.6 times the residual.
     to_residual = real(1.6**-2 if link == PROBIT else 1)
     loss = scale_gradient = scale_hessian = repeat_residual = real(0)
-    for t in range(size):
+    for t in range(whole(size)):
         mean, variance = number(batch, CAVITY_MEAN + t), number(batch, CAVITY_VARIANCE + t)
         wins, losses = number(batch, WINS + t), number(batch, LOSSES + t)
         # A row lighter than one vote is one weak vote; a heavier one is several whole votes.
@@ -88,6 +89,9 @@ def match_moments(link: int, batch: np.ndarray, mass: np.ndarray, size: int, r: 
     for t in range(size):
         set_number(batch, WINS + t, number(mass, 2 * t))
         set_number(batch, LOSSES + t, number(mass, 2 * t + 1))
+    for t in range(size, whole(size)):
+        for field in range(CAVITY_MEAN, PRECISION, BATCH):
+            set_number(batch, field + t, 0)
     if link == PROBIT:
         return _match_moments(np.int64(PROBIT), batch, size, batch.dtype.type(r))
     return _match_moments(np.int64(LOGISTIC), batch, size, batch.dtype.type(r))

@@ -10,7 +10,7 @@ from .parameters import Parameters
 # With the slope, this many columns fill three of the blocks in which the kernels multiply.
 FIRST_RANK = 11
 # Sweeps in which a new component's prior may not shrink, so that a weak one has time to form.
-_PATIENT_SWEEPS = 4
+_PATIENT_SWEEPS = int(__import__("os").environ.get("PAT", 4))
 # Sweeps in which the factors are turned to their principal axes. That gathers the signal in few
 # components, but is not exact for diagonal variances, and would keep the last sweeps from settling.
 _TURNING_SWEEPS = 8

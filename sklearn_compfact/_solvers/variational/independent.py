@@ -9,8 +9,9 @@ import numpy as np
 
 from ..._data.grouping import ChoiceRows, Layout
 from ..._engine.compiler import step
+from ..._engine.dense import vectors_for, whole
 from ..._engine.elementary import logarithm
-from ..._engine.rows import Lanes, add_number, load, number, set_number, store, total, zeros
+from ..._engine.rows import LANES, Lanes, add_number, dots, load, number, set_number, store, zeros
 from ..._likelihoods import choice
 from ..._likelihoods.links import LOGIT_SLOPE
 from ..._likelihoods.pair import (
@@ -48,15 +49,21 @@ class Independent(NamedTuple):
 
 
 @step
+def _if_below(c: int, n: int, value: Any) -> Any:
+    """Loops run on to whole vectors. This keeps what they find there out of the sums."""
+    return value if np.int32(c) < np.int32(n) else type(value)(0)
+
+
+@step
 def _balance(force: np.ndarray, precision: np.ndarray, n_items: int) -> None:
     """Let the user's free intercept take up the net force on the items."""
     net = weight = force.dtype.type(0)
-    for c in range(n_items):
-        net += number(force, c)
-        weight += number(precision, c)
+    for c in range(whole(n_items)):
+        net += _if_below(c, n_items, number(force, c))
+        weight += _if_below(c, n_items, number(precision, c))
     net /= weight + force.dtype.type(1e-30)
-    for c in range(n_items):
-        add_number(force, c, -net * number(precision, c))
+    for c in range(whole(n_items)):
+        add_number(force, c, _if_below(c, n_items, -net * number(precision, c)))
 
 
 @step
@@ -83,16 +90,16 @@ def predict_cells(
     """The mean of each utility under the present loadings."""
     start, taste = layout.cell_start[user], load(beliefs.mean, user, lanes)
     n = layout.cell_start[user + 1] - start
-    for c in range(n):
-        set_number(own.fit, c, total(load(cells.loadings, c, lanes) * taste))
-    for c in range(n):
+    for part in range(vectors_for(n)):
+        store(own.fit, part, dots(cells.loadings, LANES * part, taste, 0, lanes))
+    for c in range(whole(n)):
         h, s2 = number(sites.cell_precision, start + c), number(cells.quirk_variance, c)
         pinning = _pinning(h, s2)
         set_number(own.odds, c, h * s2)
         set_number(cells.precision, c, pinning)
         set_number(own.pull, c, number(sites.cell_pull, start + c) - pinning * number(own.fit, c))
     _balance(own.pull, cells.precision, n - layout.delta.shape[1])
-    for c in range(n):
+    for c in range(whole(n)):
         quirk = number(cells.quirk_variance, c) * number(own.pull, c)
         set_number(cells.mean, c, number(own.fit, c) + quirk)
         set_number(own.gradient, c, 0)
@@ -112,7 +119,7 @@ def _cavities(
 ) -> None:
     """Take one vote's message out of both of its cells. The batch has the covariates' variance."""
     zero, one = batch.dtype.type(0), batch.dtype.type(1)
-    for t in range(size):
+    for t in range(whole(size)):
         mine, other = number(sides, _ODDS + t), number(sides, _ODDS + BATCH + t)
         vote = s2 * number(sites.row_precision, row + t)
         free = one / (one + max(mine - vote * (one + other) / (one + other + vote), zero))
@@ -131,14 +138,12 @@ def _cavities(
 
 
 @step
-def _messages(sides: np.ndarray, sites: Sites, row: int, size: int, batch: np.ndarray) -> None:
-    """Keep the new sites, and find the precision that each row gives to each of its cells."""
+def _messages(sides: np.ndarray, size: int, batch: np.ndarray) -> None:
+    """Find the precision that each row gives to each of its cells."""
     one = batch.dtype.type(1)
-    for t in range(size):
+    for t in range(whole(size)):
         tau, votes = number(batch, PRECISION + t), number(batch, VOTES + t)
         first, second = number(sides, _CAVITY + t), number(sides, _CAVITY + BATCH + t)
-        set_number(sites.row_precision, row + t, tau)
-        set_number(sites.row_force, row + t, number(batch, FORCE + t))
         set_number(sides, _MESSAGE + t, votes * tau / (one + tau * second))
         set_number(sides, _MESSAGE + BATCH + t, votes * tau / (one + tau * first))
 
@@ -184,9 +189,11 @@ def observe_pairs(
         mass = layout.mass[2 * row :]
         part = match_moments(shared.link, batch, mass, size, shared.repeat_correlation)
         totals = plus(totals, part)
-        _messages(sides, sites, row, size, batch)
+        _messages(sides, size, batch)
         for t in range(size):
             first, second = _cells_of(layout, row + t)
+            set_number(sites.row_precision, row + t, number(batch, PRECISION + t))
+            set_number(sites.row_force, row + t, number(batch, FORCE + t))
             if first != second:
                 force = number(batch, VOTES + t) * number(batch, FORCE + t)
                 add_number(own.gradient, first, force)
@@ -306,16 +313,19 @@ def _weigh_columns(
     for a in range(len(cells.spare)):
         set_number(cells.reach, a, np.sqrt(number(cells.reach, a)))
 
-    gradient = of_rows = zeros(cells.loadings, lanes)
+    gradient = of_cells = of_rows = ridge = zeros(cells.loadings, lanes)
     for c in range(n):
         row = load(cells.loadings, c, lanes) - centre * real(c < n_items)
         pull, reached = number(own.pull, c), row * load(cells.reach, c >= n_items, lanes)
         mean_step = free * (number(own.gradient, c) - pull) * real(c < n_items)
-        gradient += row * pull + reached * (number(cells.force, c) - pull - mean_step)
+        gradient += row * pull
+        of_cells += reached * (number(cells.force, c) - pull - mean_step)
         of_rows += row * mean_step
+        ridge += load(cells.variances, c, lanes) * number(cells.precision, c)
         store(cells.loadings, c, reached)
         store(cells.weighted, c, reached * number(cells.precision, c))
-    store(cells.taste_gradient, 0, gradient + of_rows * freedom)
+    store(cells.ridge, 0, ridge)
+    store(cells.taste_gradient, 0, gradient + of_cells + of_rows * freedom)
 
 
 @step
@@ -329,13 +339,13 @@ def weigh_cells(
     real, start = cells.mean.dtype.type, layout.cell_start[user]
     n = layout.cell_start[user + 1] - start
     n_items, log_determinant = n - layout.delta.shape[1], real(0)
-    for c in range(n):
+    for c in range(whole(n)):
         h, s2 = number(own.curvature, c) + real(_LEAST_PRECISION), number(cells.quirk_variance, c)
         # A precision that fell at once would free the cell, which would raise it again.
         h = max(h, (h + number(sites.cell_precision, start + c)) * real(0.5) * (s2 > 0))
         free = real(1) / (real(1) + s2 * h)
-        log_determinant -= logarithm(free)
-        set_number(sites.cell_precision, start + c, h)
+        log_determinant -= _if_below(c, n, logarithm(free))
+        set_number(own.curvature, c, h)
         set_number(cells.precision, c, h * free)
         set_number(cells.force, c, free * (number(own.gradient, c) + h * s2 * number(own.pull, c)))
     _balance(cells.force, cells.precision, n_items)
@@ -353,7 +363,8 @@ def move_sites(
     # Both cells of a pair move at once, and all of its covariates, so whole steps would overshoot.
     damping, gain = real(shared.damping * 2 / (1 + max(layout.delta.shape[1], 1))), real(0)
     for c in range(layout.cell_start[user + 1] - start):
-        h, s2 = number(sites.cell_precision, start + c), number(cells.quirk_variance, c)
+        h, s2 = number(own.curvature, c), number(cells.quirk_variance, c)
+        set_number(sites.cell_precision, start + c, h)
         gap = number(cells.force, c) - number(own.pull, c)
         pull = number(own.pull, c) + damping * gap
         set_number(sites.cell_pull, start + c, pull + _pinning(h, s2) * number(own.fit, c))

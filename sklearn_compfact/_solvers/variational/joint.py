@@ -10,7 +10,7 @@ import numpy as np
 
 from ..._data.grouping import ChoiceRows, Layout
 from ..._engine.compiler import step
-from ..._engine.dense import cholesky, invert_one_plus, multiply
+from ..._engine.dense import cholesky, invert_one_plus, multiply, vectors_for, whole
 from ..._engine.rows import (
     LANES,
     Lanes,
@@ -62,11 +62,6 @@ class Joint(NamedTuple):
 
 
 @step
-def _vectors(n: int) -> int:
-    return (n + LANES - 1) // LANES
-
-
-@step
 def weigh_cells(
     user: int, n: int, sites: Sites, beliefs: Beliefs, cells: Cells, own: Joint, lanes: Lanes
 ) -> Any:
@@ -74,7 +69,7 @@ def weigh_cells(
 
     Return the log-determinant that this costs.
     """
-    real, width, n_vectors = cells.mean.dtype.type, width_of(lanes), _vectors(n)
+    real, width, n_vectors = cells.mean.dtype.type, width_of(lanes), vectors_for(n)
     stride, start, inverse = LANES * n_vectors, sites.joint_start[user], own.covariance
     for c in range(stride):
         own.sd[c] = (
@@ -102,10 +97,13 @@ def weigh_cells(
         add_number(own.fit_precision, c * stride + c, real(1) / (own.sd[c] * own.sd[c]))
         cells.precision[c] = max(number(own.fit_precision, c * stride + c), real(0))
     multiply(own.fit_precision, (stride, 1), cells.loadings, (n, n, width // LANES), cells.weighted)
-    taste, gradient = load(beliefs.mean, user, lanes), zeros(cells.loadings, lanes)
+    taste = load(beliefs.mean, user, lanes)
+    gradient = ridge = zeros(cells.loadings, lanes)
     for c in range(n):
         cells.force[c] -= total(load(cells.weighted, c, lanes) * taste)
         gradient += load(cells.loadings, c, lanes) * cells.force[c]
+        ridge += load(cells.variances, c, lanes) * cells.precision[c]
+    store(cells.ridge, 0, ridge)
     store(cells.taste_gradient, 0, gradient)
     store(cells.reach, 0, load(cells.reach, 1, lanes))
     return log_determinant
@@ -116,7 +114,7 @@ def predict_cells(
     user: int, n: int, shared: Shared, beliefs: Beliefs, cells: Cells, own: Joint, lanes: Lanes
 ) -> None:
     """The utilities' mean and covariance, once the taste is known."""
-    width, n_vectors, k = width_of(lanes), _vectors(n), shared.n_columns
+    width, n_vectors, k = width_of(lanes), vectors_for(n), shared.n_columns
     for c in range(k * n_vectors):
         store(own.work, c, zero_vector(own.work))
     for c in range(n):
@@ -157,7 +155,7 @@ def _add_contrast(layout: Layout, row: int, n: int, weight: Any, out: np.ndarray
 @step
 def _margin_variance(layout: Layout, row: int, n: int, covariance: np.ndarray) -> Any:
     """``a' covariance a``."""
-    stride, n_covariates = LANES * _vectors(n), layout.delta.shape[1]
+    stride, n_covariates = whole(n), layout.delta.shape[1]
     variance = _margin(layout, row, n, covariance, layout.pairs[2 * row] * stride)
     variance -= _margin(layout, row, n, covariance, layout.pairs[2 * row + 1] * stride)
     for k in range(n_covariates):
@@ -171,7 +169,7 @@ def observe_pairs(
     user: int, n: int, layout: Layout, shared: Shared, sites: Sites, cells: Cells, own: Joint
 ) -> Totals:
     """Update the sites of a user's pairs, and add them to the new joint site."""
-    real, stride, batch = cells.mean.dtype.type, LANES * _vectors(n), cells.batch
+    real, stride, batch = cells.mean.dtype.type, whole(n), cells.batch
     n_covariates, totals = layout.delta.shape[1], Totals(0.0, 0.0, 0.0, 0.0)
     for start in range(layout.row_start[user], layout.pair_stop[user], BATCH):
         size = min(BATCH, layout.pair_stop[user] - start)
@@ -184,7 +182,7 @@ def observe_pairs(
             set_number(batch, CAVITY_MEAN + t, _margin(layout, row, n, cells.mean, np.int64(0)))
             set_number(batch, CAVITY_VARIANCE + t, _margin_variance(layout, row, n, own.covariance))
             set_number(batch, MEMBER_VARIANCE + t, of_members)
-        for t in range(size):  # Take one vote's site out of each margin.
+        for t in range(whole(size)):  # Take one vote's site out of each margin.
             tau, nu = number(sites.row_precision, start + t), number(sites.row_force, start + t)
             mean, variance = number(batch, CAVITY_MEAN + t), number(batch, CAVITY_VARIANCE + t)
             widening = real(1) / max(real(1) - tau * variance, real(0.01))
@@ -215,7 +213,7 @@ def observe_pairs(
 
 @step
 def _draw(user: int, n: int, layout: Layout, shared: Shared, cells: Cells, own: Joint) -> None:
-    n_vectors, noise_row = _vectors(n), choice.first_noise_row(layout, user)
+    n_vectors, noise_row = vectors_for(n), choice.first_noise_row(layout, user)
     for c in range(n * n_vectors):
         store(own.work, c, vector(own.covariance, c))
     for c in range(n):
@@ -238,7 +236,7 @@ def observe_choices(
     user: int, n: int, layout: Layout, choices: ChoiceRows, shared: Shared, cells: Cells, own: Joint
 ) -> float:
     """Add the choices' expected Hessian and gradient to the new joint site, and return their loss."""
-    real, n_vectors, n_covariates = cells.mean.dtype.type, _vectors(n), layout.delta.shape[1]
+    real, n_vectors, n_covariates = cells.mean.dtype.type, vectors_for(n), layout.delta.shape[1]
     slope, stride, contrasts = real(LOGIT_SLOPE[shared.link]), LANES * n_vectors, own.work
     _draw(user, n, layout, shared, cells, own)
     row, loss = layout.pair_stop[user], 0.0
@@ -284,7 +282,7 @@ def observe_choices(
 @step
 def move_sites(user: int, n: int, shared: Shared, sites: Sites, cells: Cells, own: Joint) -> Any:
     """Move the joint site towards the new one. Return the nats at stake."""
-    real, n_vectors = cells.mean.dtype.type, _vectors(n)
+    real, n_vectors = cells.mean.dtype.type, vectors_for(n)
     stride, start, damping = LANES * n_vectors, sites.joint_start[user], real(shared.damping)
     gradient = own.product  # Of the change in the site, at the mean.
     for c in range(stride):
@@ -318,7 +316,7 @@ def add_hessian(
                 c * n_vectors + part,
                 vector(shared.basis, cells.member[c] * n_vectors + part),
             )
-    multiply(own.fit_precision, (LANES * _vectors(n), 1), basis, (n, n, n_vectors), own.product)
+    multiply(own.fit_precision, (whole(n), 1), basis, (n, n, n_vectors), own.product)
     multiply(cells.weighted, (1, width), basis, (k, n, n_vectors), projected)
     multiply(cells.solved, (width, 1), projected, (n, k, n_vectors), basis)
     for c in range(n):
@@ -340,7 +338,7 @@ def keep_cells(
     lanes: Lanes,
 ) -> None:
     """Keep the quirks, and the lower triangle of the covariance of the taste and the utilities."""
-    width, k, stride = width_of(lanes), shared.n_columns, LANES * _vectors(n)
+    width, k, stride = width_of(lanes), shared.n_columns, whole(n)
     at, start = beliefs.covariance_start[user], layout.cell_start[user]
     for a in range(k):
         for b in range(a + 1):

@@ -28,7 +28,10 @@ class Shared(NamedTuple):
 
 
 class Sites(NamedTuple):
-    """The Gaussian factors that stand for the likelihood. Each has a precision and a gradient."""
+    """The Gaussian factors that stand for the likelihood. Each has a precision and a gradient.
+
+    The first four run on for one vector, so that loops may read past a user's end.
+    """
 
     row_precision: np.ndarray  # (n_rows,): on the margin, for one vote. In a choice, the chance.
     row_force: np.ndarray  # (n_rows,): the gradient, at 0 if cells are joint, else at the mean
@@ -83,6 +86,7 @@ class Cells(NamedTuple):
     quirk_variance: np.ndarray  # (n,)
     member_variance: np.ndarray  # (n,): of the fit, from the uncertainty in the loadings
     loadings: np.ndarray  # (n, width): F
+    variances: np.ndarray  # (n, width): of the loadings
     weighted: np.ndarray  # (n, width): T = W F, where W is the precision on the fits
     solved: np.ndarray  # (n, width): T times the taste's covariance
     precision: np.ndarray  # (n,): q, the diagonal of W
@@ -91,6 +95,7 @@ class Cells(NamedTuple):
     mean: np.ndarray  # (n,): of the utilities
     reach: np.ndarray  # (2, width): gamma for the items, then ones for the covariates
     taste_gradient: np.ndarray  # (width,): F' alpha
+    ridge: np.ndarray  # (width,): what the loadings' variances add to the taste's precision
     taste_covariance: np.ndarray  # (width, width)
     spare: np.ndarray  # (width,)
     batch: np.ndarray

@@ -18,6 +18,8 @@ _NOISE_VARIANCE = 2.5
 # moves the held-out log-loss of the benchmarks' data by under 0.001.
 _USERS_SLACK, _FADING_SLACK, _SHARES_SLACK, _PLATEAU_SLACK = 10, 2, 3, 0.2
 _PLATEAU_SWEEPS = 10
+# A gain that fell by more than this factor in one sweep may only be passing through zero.
+_FALL = 15
 
 
 class Stopping:
@@ -51,7 +53,7 @@ class Stopping:
         ]
         shares = parts / (parts.sum() + _NOISE_VARIANCE)
         drift = max(fading / _FADING_SLACK, np.abs(shares - self._shares).max() / _SHARES_SLACK)
-        self.residual = max(max(self._gains) / scale, drift / self.brake)
+        self.residual = max(max(self._gains[1], self._gains[0] / _FALL) / scale, drift / self.brake)
         # Variances that the data cannot tell apart trade places for long, and change no answer.
         self._losses.append(loss)
         if len(self._losses) == _PLATEAU_SWEEPS and self.brake == 1:

@@ -4,8 +4,8 @@ import numpy as np
 
 from ..._data.grouping import ChoiceRows, Layout
 from ..._engine.compiler import kernel, step
-from ..._engine.dense import scratch
-from ..._engine.rows import LANES, Lanes, load, prefetch, store, total, width_of
+from ..._engine.dense import scratch, vectors_for
+from ..._engine.rows import LANES, Lanes, dots, load, prefetch, store, width_of, zero_vector
 from ..._engine.threads import claimed
 from ..._likelihoods.choice import N_DRAWS
 from ..._likelihoods.pair import BATCH_SIZE, Totals
@@ -31,10 +31,10 @@ def _gather(
         prefetch(shared.members, ahead + 1, lanes)
         member = cells.member[np.uint64(c)] = layout.cell_item[np.uint64(start + c)]
         store(cells.loadings, c, load(shared.members, 2 * member, lanes))
-        cells.member_variance[np.uint64(c)] = total(
-            load(shared.members, 2 * member + 1, lanes) * square
-        )
-        cells.quirk_variance[np.uint64(c)] = shared.quirk_variance[0]
+        store(cells.variances, c, load(shared.members, 2 * member + 1, lanes))
+    for part in range(vectors_for(n)):
+        store(cells.member_variance, part, dots(cells.variances, LANES * part, square, 0, lanes))
+        store(cells.quirk_variance, part, zero_vector(cells.mean) + shared.quirk_variance[0])
     for k in range(n_covariates):
         cells.quirk_variance[n - n_covariates + k] = shared.quirk_variance[1 + k]
     return n
@@ -118,6 +118,7 @@ def sweep(
         quirk_variance=scratch(n, like),
         member_variance=scratch(n, like),
         loadings=scratch(n * width, like),
+        variances=scratch(n * width, like),
         weighted=scratch(n * width, like),
         solved=scratch(n * width, like),
         precision=scratch(n, like),
@@ -126,6 +127,7 @@ def sweep(
         mean=scratch(n, like),
         reach=scratch(2 * width, like),
         taste_gradient=scratch(width, like),
+        ridge=scratch(width, like),
         taste_covariance=scratch(width * width, like),
         spare=scratch(width, like),
         batch=scratch(np.int64(BATCH_SIZE), like),

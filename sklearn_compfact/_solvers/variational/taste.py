@@ -6,12 +6,13 @@ The equations are under "The taste" and "Evidence" in docs/model.md.
 from typing import Any
 
 from ..._engine.compiler import step
-from ..._engine.dense import combine, invert_one_plus, multiply
+from ..._engine.dense import combine, invert_one_plus, multiply, vectors_for
 from ..._engine.rows import (
     LANES,
     Lanes,
     add_number,
     add_to,
+    dots,
     load,
     number,
     prefetch,
@@ -19,7 +20,6 @@ from ..._engine.rows import (
     store,
     total,
     width_of,
-    zeros,
 )
 from .state import AHEAD, Beliefs, Cells, Evidence, Shared
 
@@ -42,14 +42,10 @@ def update_taste(
     covariance, spare = cells.taste_covariance, cells.spare
     taste, sd = load(beliefs.mean, user, lanes), load(shared.taste_sd, 0, lanes)
     prior_mean = load(beliefs.prior_mean, row_for(beliefs.prior_mean, user), lanes)
-    ridge = zeros(covariance, lanes)
-    for c in range(n):
-        variance = load(shared.members, 2 * number(cells.member, c) + 1, lanes)
-        ridge += variance * number(cells.precision, c)
+    ridge = load(cells.ridge, 0, lanes)
     multiply(cells.loadings, (1, width), cells.weighted, (k, n, width // LANES), covariance)
-    store(spare, 0, ridge)
     for a in range(k):
-        add_number(covariance, a * width + a, number(spare, a))
+        add_number(covariance, a * width + a, number(cells.ridge, a))
     for a in range(k):
         store(covariance, a, load(covariance, a, lanes) * sd * number(shared.taste_sd, a))
     divergence = invert_one_plus(covariance, k, width // LANES) - real(k)
@@ -65,12 +61,13 @@ def update_taste(
         store(covariance, a, load(covariance, a, lanes) * sd * number(shared.taste_sd, a))
         set_number(beliefs.variance, user * width + a, number(covariance, a * width + a))
     multiply(cells.weighted, (width, 1), covariance, (n, k, width // LANES), cells.solved)
-    n_items = n + 1 - len(shared.quirk_variance)
-    for c in range(n):
-        weighted = load(cells.weighted, c, lanes)
-        change = weighted * move * load(cells.reach, c >= n_items, lanes)
-        add_number(cells.force, c, -total(change))
-        set_number(cells.explained, c, total(weighted * load(cells.solved, c, lanes)))
+    reach = load(cells.reach, 0, lanes)
+    for part in range(vectors_for(n)):
+        at = LANES * part
+        add_to(cells.force, part, dots(cells.weighted, at, move * reach * real(-1), 0, lanes))
+        store(cells.explained, part, dots(cells.weighted, at, cells.solved, at, lanes))
+    for c in range(n + 1 - len(shared.quirk_variance), n):  # The covariates have their whole reach.
+        add_number(cells.force, c, total(load(cells.weighted, c, lanes) * move * (reach - 1)))
     return (divergence + total(whitened * whitened)) * real(0.5)
 
 
