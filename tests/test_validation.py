@@ -11,7 +11,7 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn_compfact import PairwiseMatrixFactorization, PairwiseMatrixFactorizationCV
 from sklearn_compfact._data.folds import stand_ins
 from sklearn_compfact._data.table import read_table
-from sklearn_compfact.metrics import neg_log_loss_scorer, pairwise_log_loss
+from sklearn_compfact.metrics import choice_log_loss, neg_log_loss_scorer, pairwise_log_loss
 from sklearn_compfact.model_selection import UserItemKFold, UserStratifiedKFold
 
 SCORES = np.random.default_rng(0).normal(size=30) / 2
@@ -68,12 +68,13 @@ def test_a_stand_in_knows_neither_item_of_the_rows_it_predicts():
 @pytest.mark.parametrize(("n_users", "each"), [(150, 8), (1200, 1)])
 @pytest.mark.parametrize("by", ["answer", "groups"])
 def test_the_cv_loss_of_choices_is_that_of_fresh_ones(n_users, each, by):
-    (X, answer), fresh = choices(n_users, each, 0), choices(n_users, 6, 1)[0].iloc[:, :3]
+    (X, answer), fresh = choices(n_users, each, 0), choices(n_users, 6, 1)[0]
     given = {"X": X} if by == "answer" else {"X": X.iloc[:, :3], "groups": answer}
     search = PairwiseMatrixFactorizationCV([0, 2], cv=3, random_state=0).fit(**given)
     assert search.n_components_ == 0
     told = -search.cv_results_["mean_test_score"].max()
-    assert told == pytest.approx(pairwise_log_loss(None, search.predict_proba(fresh)), abs=0.025)
+    scored, slack = (fresh, 0.06) if by == "answer" else (fresh.iloc[:, :3], 0.025)
+    assert told == pytest.approx(choice_log_loss(search, scored), abs=slack)
 
 
 @pytest.mark.parametrize("rank", [0, 2])

@@ -123,7 +123,7 @@ def checked_column(distinct: list[Any], codes: np.ndarray, place: Place) -> Colu
 
 
 def _read_objects(values: Sequence[Any], place: Place) -> Column:
-    if values and type(values[0]) is int and set(map(type, values)) == {int}:
+    if len(values) > FEW and type(values[0]) is int and set(map(type, values)) == {int}:
         with suppress(OverflowError):
             return _read_array(np.array(values, dtype=np.int64), place)
     known: dict[Any, int] = defaultdict(count().__next__)

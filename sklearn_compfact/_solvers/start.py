@@ -19,6 +19,7 @@ class Sketch(NamedTuple):
 
     directions: np.ndarray  # (n_items, rank), strongest first, each of mean square 1
     win_rate: np.ndarray  # (n_items,): net wins over weight, shrunk; zeros without an item bias
+    strengths: np.ndarray  # the eigenvalues of those directions and of a few more, if spectral
 
 
 class Tallies:
@@ -75,13 +76,13 @@ def sketch_items(shards: Any, settings: Settings, rank: int) -> Sketch:
     n_items, dtype = len(net), net.dtype
     win_rate = net / (weight + 4) * settings.item_bias
     if rank == 0:
-        return Sketch(np.zeros((n_items, 0), dtype), win_rate)
+        return Sketch(np.zeros((n_items, 0), dtype), win_rate, np.zeros(0))
 
     # The columns that only pad a row cost nothing, and speed up convergence.
     size = min(padded_width(rank + 1), n_items)
     noise = np.random.default_rng(settings.seed).standard_normal((n_items, size), np.float32)
     basis = padded(noise, dtype, padded_width(rank + 1))
-    directions = basis[:, :rank]
+    directions, strengths = basis[:, :rank], np.zeros(0)
     if settings.spectral:
         # Rarely seen items would otherwise own the top of the spectrum.
         scale = (1 / np.sqrt(degree / degree.mean() + 0.2))[:, None]
@@ -93,10 +94,11 @@ def sketch_items(shards: Any, settings: Settings, rank: int) -> Sketch:
             (image,) = shards.total(Tallies.power_step, win_rate, padded(basis * scale, dtype))
             image *= scale
         product = cross(basis, image, size)
-        vectors = eigen(product + product.T)[1][:, ::-1][:, :rank]
+        strengths, vectors = eigen(product + product.T)
+        vectors = vectors[:, ::-1][:, :rank]
         directions = (times(basis, vectors) * scale)[:, :rank]
         # Eigenvectors come with either sign, and rounding must not choose it.
         directions *= np.where((directions * noise[:, :1]).sum(axis=0) < 0, -1, 1)
     directions = directions - directions.mean(axis=0)
     square = (directions**2 * (degree / degree.sum())[:, None]).sum(axis=0)
-    return Sketch(directions / np.sqrt(square + 1e-12), win_rate)
+    return Sketch(directions / np.sqrt(square + 1e-12), win_rate, strengths[::-1])

@@ -43,7 +43,7 @@ def _floats(values: Any) -> np.ndarray | None:
     """A column that is held as numbers, with NaN for its nulls. None for any other column."""
     if isinstance(getattr(values, "dtype", None), np.dtype):
         array = np.asanyarray(values)
-    elif nw.dependencies.is_into_series(values):
+    elif not isinstance(values, list) and nw.dependencies.is_into_series(values):
         column = nw.from_native(values, series_only=True)
         if not column.dtype.is_numeric():
             return None

@@ -41,7 +41,7 @@ def first_point(data: Comparisons, settings: Settings, start: Factors | None) ->
     if start is not None and known >= rank:
         return start
     shard = Tallies(data)
-    directions, win_rate = sketch_items(shard, settings, rank)
+    directions, win_rate, _ = sketch_items(shard, settings, rank)
     basis = padded(directions, data.dtype, padded_width(rank + 1))
     users = aligned_zeros((data.n_users, basis.shape[1]), data.dtype)
     if settings.spectral:

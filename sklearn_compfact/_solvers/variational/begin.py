@@ -11,13 +11,13 @@ from ..contract import Settings
 from ..posterior import Population
 from ..start import sketch_items
 from . import graph, repeats
-from .components import FIRST_RANK
+from .components import FIRST_RANK, first_rank
 from .parameters import Parameters
 from .regression import Features
 from .shard import Shard, Shards
 
 # Before the data speak, scores and tastes each have a variance of 1, and these smaller ones.
-_QUIRK_VARIANCE, _SLOPE_VARIANCE, _UNCERTAIN_SHARE = 0.3, 0.1, 0.1
+_QUIRK_VARIANCE, _SLOPE_VARIANCE, _UNCERTAIN_SHARE = 0.1, 0.1, 0.1
 
 
 def most_components(shards: Shards, settings: Settings, covariates: Covariates) -> int:
@@ -26,18 +26,25 @@ def most_components(shards: Shards, settings: Settings, covariates: Covariates) 
     return min(settings.rank, size.n_items - 1 + len(covariates), size.n_users - settings.item_bias)
 
 
-def _sketched(shards: Shards, settings: Settings, covariates: Covariates, rank: int) -> Population:
+def _sketched(
+    shards: Shards, settings: Settings, covariates: Covariates, least_rank: int
+) -> tuple[Population, int]:
+    """A population from a sketch of the data, and the patience that its components need."""
     n_items, dtype = shards.size.n_items, shards.size.dtype
+    most = max(min(most_components(shards, settings, covariates), FIRST_RANK), least_rank)
+    sketch = sketch_items(shards, settings, min(most, n_items - 1))
+    # The sketch knows nothing of covariates.
+    rank, patience = first_rank(sketch.strengths[: 0 if covariates.names else None])
+    rank = max(min(rank, most), least_rank)
     prior = np.append(settings.item_bias, np.full(rank, 1 / max(rank, 1))).astype(dtype)
-    sketch = sketch_items(shards, settings, min(rank, n_items - 1))
     mean = np.zeros((n_items + len(covariates), rank + 1), dtype)
-    mean[:n_items, 0], mean[:n_items, 1:n_items] = 2 * sketch.win_rate, sketch.directions
+    mean[:n_items, 0], mean[:n_items, 1:n_items] = 2 * sketch.win_rate, sketch.directions[:, :rank]
     mean[n_items:, 1:] = np.random.default_rng([settings.seed, 1]).normal(
         size=(len(covariates), rank)
     )
     mean[:, 1:] *= np.sqrt(prior[1:])
     slope_variance = _SLOPE_VARIANCE * settings.personal * settings.item_bias
-    return Population(
+    population = Population(
         mean=mean,
         variance=np.tile(_UNCERTAIN_SHARE * prior, (len(mean), 1)),
         item_prior=prior,
@@ -52,6 +59,7 @@ def _sketched(shards: Shards, settings: Settings, covariates: Covariates, rank: 
         item_bias=settings.item_bias,
         personal=settings.personal,
     )
+    return population, patience
 
 
 def is_mature(start: Population | None, settings: Settings) -> bool:
@@ -69,16 +77,14 @@ def is_mature(start: Population | None, settings: Settings) -> bool:
 
 def _first_population(
     shards: Shards, settings: Settings, covariates: Covariates, start: Population | None
-) -> Population:
+) -> tuple[Population, int]:
     """Take what `start` knows, and fill the rest from a sketch of the data."""
     if start and is_mature(start, settings):
-        return replace(start, covariates=covariates)
-    known = start.rank if start else 0
-    rank = max(min(most_components(shards, settings, covariates), FIRST_RANK), known)
-    population = _sketched(shards, settings, covariates, rank)
+        return replace(start, covariates=covariates), 0
+    population, patience = _sketched(shards, settings, covariates, start.rank if start else 0)
     if start:
-        population.item_mean[:, : known + 1] = start.item_mean
-    return population
+        population.item_mean[:, : start.rank + 1] = start.item_mean
+    return population, patience
 
 
 def _warn_of_explained(covariates: Covariates, explained: np.ndarray) -> None:
@@ -97,9 +103,10 @@ def first_parameters(
     covariates: Covariates,
     start: Population | None,
     features: tuple[Features | None, Features | None],
-) -> Parameters:
+) -> tuple[Parameters, int]:
     """Read what the shared update needs to know of the rows, and set the parameters to a start."""
-    size, population = shards.size, _first_population(shards, settings, covariates, start)
+    size = shards.size
+    population, patience = _first_population(shards, settings, covariates, start)
     directions = graph.no_directions(size.n_items)
     if len(covariates) or size.n_items <= graph.MOST_GRAPH_ITEMS:
         (design,) = shards.total(Shard.design, graph.sample_stride(size.n_rows, size.n_items))
@@ -114,4 +121,4 @@ def first_parameters(
             population = replace(population, repeat_correlation=repeats.correlation(repeat_sums))
     if not settings.personal:  # One global ranking has nothing for users' features to predict.
         features = features[0], None
-    return Parameters(population, directions, repeat_sums, features)
+    return Parameters(population, directions, repeat_sums, features), patience

@@ -9,8 +9,13 @@ from .parameters import Parameters
 
 # With the slope, this many columns fill three of the blocks in which the kernels multiply.
 FIRST_RANK = 11
-# Sweeps in which a new component's prior may not shrink, so that a weak one has time to form.
-_PATIENT_SWEEPS = int(__import__("os").environ.get("PAT", 4))
+# Sweeps in which a new component's prior may not shrink, so that a weak one has time to form. Fewer
+# do where the sketch sets the components clearly apart from noise.
+PATIENCE, _SHORT_PATIENCE = 5, 2
+# Beside the eigenvalue of noise, one that may be a component's, and one that clearly is.
+_POSSIBLE, _CLEAR = 1.15, 2.0
+# A fit begins with this many components more than the sketch shows. Each one more blurs the rest.
+_SPARE = 3
 # Sweeps in which the factors are turned to their principal axes. That gathers the signal in few
 # components, but is not exact for diagonal variances, and would keep the last sweeps from settling.
 _TURNING_SWEEPS = 8
@@ -18,6 +23,16 @@ _TURNING_SWEEPS = 8
 _LEAST_SHARE, _SMALL_SHARE, _COLLAPSE = 0.01, 0.1, 0.6
 # Where users are many and light, the items' share decides. It is this much higher for pure noise.
 _ITEMS_DISCOUNT = 5
+
+
+def first_rank(strengths: np.ndarray) -> tuple[int, int]:
+    """The rank and the patience to begin with, from the eigenvalues of a sketch."""
+    if len(strengths) <= FIRST_RANK or not strengths[FIRST_RANK] > 0:
+        return FIRST_RANK, PATIENCE  # Too few items to show the level of noise.
+    ratios = strengths[:FIRST_RANK] / strengths[FIRST_RANK]
+    n_possible, n_clear = int(np.sum(ratios > _POSSIBLE)), int(np.sum(ratios > _CLEAR))
+    patience = _SHORT_PATIENCE if 0 < n_clear == n_possible < FIRST_RANK - 1 else PATIENCE
+    return min(n_possible + _SPARE, FIRST_RANK), patience
 
 
 def _principal_axes(mean: np.ndarray, user_moment: np.ndarray) -> np.ndarray:
@@ -32,15 +47,17 @@ def _principal_axes(mean: np.ndarray, user_moment: np.ndarray) -> np.ndarray:
 class Components:
     """How much each component is used. `age` counts the sweeps since the last ones were added."""
 
-    def __init__(self, rank: int, most: int, mature: bool, seed: int) -> None:
+    def __init__(self, rank: int, most: int, patience: int, seed: int) -> None:
+        """With a `patience` of 0, the components have already formed."""
         self._most, self._rng = most, np.random.default_rng([seed, 2])
-        self.age, self._may_grow = _TURNING_SWEEPS * mature, rank < most
+        self.age, self._may_grow = 0 if patience else _TURNING_SWEEPS, rank < most
+        self._patience = patience
         self._share, self._used = np.zeros(rank), np.ones(rank, bool)
         self._wants_more, self.drift = False, np.inf
 
     @property
     def patient(self) -> bool:
-        return self.age < _PATIENT_SWEEPS
+        return self.age < self._patience
 
     @property
     def settled(self) -> bool:
@@ -57,9 +74,9 @@ class Components:
         of_members = squares / (len(parameters.mean) * parameters.loading_prior)
         collapsing = (share < _COLLAPSE * last) & (share < _SMALL_SHARE)
         used = (np.maximum(share, of_members / _ITEMS_DISCOUNT) > _LEAST_SHARE) & ~collapsing
-        self._used, self._share = used | (self.age <= _PATIENT_SWEEPS), share
+        self._used, self._share = used | (self.age <= self._patience), share
         self._may_grow &= bool(self._used.all())
-        holding = share > np.maximum(_SMALL_SHARE, (1 - _SMALL_SHARE) * last)
+        holding = share > np.maximum(_SMALL_SHARE / 2, (1 - _SMALL_SHARE) * last)
         self._wants_more = self._may_grow and self.age >= _TURNING_SWEEPS - 1 and holding.all()
         # A weak component can fade for dozens of sweeps while the objective barely moves.
         fading = np.abs(share - last) * (1 - share.clip(max=1)) ** 2 / (share + 2 * _LEAST_SHARE)
@@ -97,5 +114,6 @@ class Components:
             prior = min(parameters.loading_prior.tolist(), default=1 / rank)
             parameters.extend(self._rng.standard_normal(shape), prior)
             rebase = np.pad(rebase, ((0, 0), (0, shape[1])))
+            self._patience = PATIENCE
             self.age, self._share, self._may_grow = 0, np.zeros(rank), rank < self._most
         return rebase

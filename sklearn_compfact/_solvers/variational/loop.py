@@ -6,6 +6,7 @@ import numpy as np
 
 from ..._data.observations import Covariates
 from ..._engine.threads import serial_blas
+from ..._limits import MAX_RANK
 from ..contract import Factors, Record, Report, Settings
 from ..posterior import Population, Tastes
 from .begin import first_parameters, is_mature, most_components
@@ -83,9 +84,9 @@ def solve(
         settings, features = replace(settings, rank=0, personal=False), (features[0], None)
         start = start and start.of_rank(0)
     mature = is_mature(start, settings)
-    parameters = first_parameters(shards, settings, covariates, start, features)
+    parameters, patience = first_parameters(shards, settings, covariates, start, features)
     most = most_components(shards, settings, covariates)
-    components = Components(parameters.rank, most, mature, settings.seed)
+    components = Components(parameters.rank, most, patience, settings.seed)
     stopping = Stopping(settings.tol, size)
     losses: list[float] = []
 
@@ -100,11 +101,11 @@ def solve(
             settle(shards, parameters.shared(DAMPING), _ROUGHLY_SETTLED)
 
     def factors() -> Factors:
-        found = Factors(parameters.population(), shards.tastes(shared))
+        found = Factors(parameters.population(moments[-2]), shards.tastes(shared))
         return _as_one_of_many(found) if alone else found
 
     resume(parameters, mature)
-    best = parameters.copy()
+    best, moments = parameters.copy(), np.zeros((2, MAX_RANK + 1))
     follow: tuple = ()
     while True:
         damping = DAMPING * stopping.brake if losses or mature else 1.0
@@ -114,7 +115,7 @@ def solve(
             hopeless = not stopping.slow_down() or len(losses) + 1 >= settings.max_iter
             if hopeless or not finite:
                 parameters, follow = best.copy(), ()
-                components = Components(parameters.rank, parameters.rank, True, settings.seed)
+                components = Components(parameters.rank, parameters.rank, 0, settings.seed)
                 resume(parameters, True)
                 if not hopeless:
                     continue
@@ -134,7 +135,7 @@ def solve(
             P = parameters
             print(
                 len(losses),
-                f"{losses[-1]:.5f} k={P.rank} res={stopping.residual * 1e3:.2f} gain={np.round(getattr(P, 'gains', 0), 3)} user={evidence.totals[4] / size.n_people:.4f} drift={components.drift:.3f} s2={P.quirk_variance.round(2)} rho={P.slope_variance:.3f} p={P.scores.variance:.3f} tau={P.scores.trend:.2f} r={P.repeat_correlation:.3f} zbar={moments[-2, 0]:.3f} br={stopping.brake} str={P._momentum.stride.min():.2f} share={components._share.round(2)[-6:]}",
+                f"{losses[-1]:.5f} k={P.rank} res={stopping.residual * 1e3:.2f} gain={np.round(getattr(P, 'gains', 0), 3)} user={evidence.totals[4] / size.n_people:.4f} drift={components.drift:.3f} s2={P.quirk_variance.round(2)} rho={P.slope_variance:.3f} p={P.scores.variance:.3f} tau={P.scores.trend:.2f} r={P.repeat_correlation:.3f} zbar={moments[-2, 0]:.3f} br={stopping.brake} str={P._momentum.stride.min():.2f} share={components._share.round(2)[:6]}",
             )
         if report(losses[-1], factors) or (stopping.converged and components.settled):
             return factors(), Record(losses, converged=True)

@@ -114,14 +114,18 @@ class Parameters:
             self.user_regressor.means() if self.user_regressor else 0
         )
 
-    def population(self) -> Population:
+    def population(self, mean_offset: np.ndarray | None = None) -> Population:
+        """`mean_offset` is the users' mean taste less their prior's."""
+        typical = np.eye(1, self.rank + 1, dtype=self.dtype)[0]
+        if mean_offset is not None and not self._start.item_bias:
+            typical += mean_offset[: len(typical)]  # Without shared scores, it is all they share.
         columns = np.arange(self.rank + 1)
         return replace(
             self._start,
             mean=self.mean,
             variance=self.variance,
             item_prior=self.item_prior,
-            typical_user=np.eye(1, self.rank + 1, dtype=self.dtype)[0],
+            typical_user=typical,
             taste_prior=self.taste_prior,
             quirk_variance=self.quirk_variance,
             coefficient_factor=self.scores.coefficient_factor(),
@@ -180,7 +184,9 @@ class Parameters:
         for _ in range(2):
             variance = 1 / (precision + 1 / prior)
             determined = np.einsum("ik,ik->k", variance, precision)
-            prior = np.maximum(LOADING.mackay(_column_squares(variance * pull), determined), least)
+            prior = np.maximum(
+                LOADING.mackay(_column_squares(variance * pull), determined), least
+            )
             prior = prior.astype(self.dtype)
         self.loading_prior, self.variance = prior[1:], 1 / (precision + 1 / prior)
         target = self.variance * pull
@@ -217,7 +223,9 @@ class Parameters:
         self.mean = self.mean + move * self.dtype.type(brake)
         return gain + left
 
-    def _learn_user_variances(self, evidence: Evidence, n_people: float, brake: float) -> float:
+    def _learn_user_variances(
+        self, evidence: Evidence, n_people: float, patient: bool, brake: float
+    ) -> float:
         """Fisher scoring on the logarithms of the quirks' variances and the slope's."""
         gradient, step = np.zeros((2, 1, len(self.quirk_variance) + 1))
         if self.quirk_variance.all():
@@ -228,6 +236,8 @@ class Parameters:
             score, information = (second - n_people) / rho, determined**2 / n_people / rho**2
             gradient[0, 0], step[0, 0] = SLOPE.scoring(rho, score, information)
         self._scale_gradient += 2 * gradient[0, 1:].sum()
+        if patient:  # Quirks would take up what the components are about to explain.
+            gradient, step = gradient.clip(max=0), step.clip(max=0)
         move, left = self._variance_momentum.move(gradient, step.clip(-0.5, 0.5), brake)
         growth = np.exp(brake * move[0].clip(-_LONGEST_LOG_STEP, _LONGEST_LOG_STEP))
         self.slope_variance *= float(growth[0])
@@ -257,7 +267,7 @@ class Parameters:
             )
         self.gains = (
             self._learn_members(evidence, patient, brake),
-            self._learn_user_variances(evidence, n_people, brake),
+            self._learn_user_variances(evidence, n_people, patient, brake),
         )
         return sum(self.gains)
 

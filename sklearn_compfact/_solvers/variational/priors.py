@@ -40,7 +40,7 @@ class Hyperprior(NamedTuple):
 SCORE = Hyperprior(1, 0.3)
 # The trend along the comparison graph, and a component, must be earned from the data.
 TREND = Hyperprior(1, 0.1)
-LOADING = Hyperprior(1, 0.01)
+LOADING = Hyperprior(1, float(__import__('os').environ.get('LS',0.01)))
 # These two have more weight, because a handful of users cannot tell them from noise.
 QUIRK = Hyperprior(4, 0.2)
 SLOPE = Hyperprior(4, 0.05)

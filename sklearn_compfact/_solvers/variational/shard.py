@@ -5,7 +5,6 @@ some users' comparisons and state, and computes their part of each sum. A local 
 """
 
 from collections.abc import Callable
-from copy import copy
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
@@ -84,15 +83,6 @@ class Shard(Tallies):
         data, people = self.data, np.broadcast_to(self.people, self.data.n_users)
         weight, n_people = float((people * data.user_weight).sum()), float(people.sum(dtype=float))
         return Size(data.n_users, data.n_items, data.n_rows, weight, n_people, data.dtype)
-
-    def fork(self) -> "Shard":
-        """A shard with the same comparisons and a state of its own."""
-        other = copy(self)
-        other.parts = np.zeros((0, 0), self.data.dtype)
-        if hasattr(self, "sites"):
-            other.sites = Sites(*(part.copy() for part in self.sites))
-            other.beliefs = Beliefs(*(part.copy() for part in self.beliefs))
-        return other
 
     def design(self, stride: int) -> Sums:
         return (graph.design_matrix(self.data, stride),)
