@@ -55,8 +55,9 @@ def encode_offers(
     # Each item gets the same draws wherever its row is.
     order = ((entries.group.astype(np.int64) << 32) + item).argsort(kind="stable")
     values = np.empty((len(order), len(covariates.names)))
-    for k, (name, unit) in enumerate(zip(covariates.names, covariates.units, strict=True)):
-        values[:, k] = entries.covariates[name][order] / unit
+    for k, name in enumerate(covariates.names):
+        values[:, k] = entries.covariates[name][order]
+    values = values @ covariates.own_transform
     sign = np.full(len(sizes), -1.0 if worst else 1.0)
     users = _user_codes(now, source, user, entries)
     offers = Offers(starts_of(sizes), users, sign, item[order], values, np.zeros(len(order)))

@@ -9,7 +9,6 @@ from sklearn.callback import CallbackSupportMixin, with_callbacks
 from sklearn.exceptions import ConvergenceWarning
 
 from ._choosing import ChoosingMixin
-from ._data.answers import split_answers
 from ._data.comparisons import group_sizes, item_groups
 from ._data.schema import Schema
 from ._data.table import Table
@@ -31,30 +30,13 @@ def warn_of_separate_groups(labels: np.ndarray) -> None:
         )
 
 
-def check_answers(table: Table) -> None:
-    """Refuse an answer that is too large or contradicts itself, naming its row in this table."""
-    if table.answer is not None:
-        rows = np.flatnonzero(table.has_evidence())
-        split_answers(table.take(rows), rows)
-
-
 class BaseFactorization(CallbackSupportMixin, ChoosingMixin):
     """What the two estimators share of fitting."""
 
     init: Any
     item_features: Any
     user_features: Any
-    solver: str
     verbose: int
-
-    def _read(self, X: Any, y: Any, sample_weight: Any) -> Table:
-        table = super()._read(X, y, sample_weight)
-        # The default solver checks answers as it reads them, but counts only rows with evidence.
-        if table.answer is not None and (
-            self.solver != "variational" or not table.has_evidence().all()
-        ):
-            check_answers(table)
-        return table
 
     def _fit_with(
         self,

@@ -25,7 +25,7 @@ from ._data.table import Table
 from ._data.vocabulary import Vocabulary
 from ._described import Described
 from ._engine.threads import ThreadLimit
-from ._estimator import BaseFactorization, check_answers
+from ._estimator import BaseFactorization
 from ._limits import MAX_RANK
 from ._model.fitting import Problem
 from ._model.fold_in import fold_in
@@ -241,8 +241,7 @@ class PairwiseMatrixFactorizationCV(BaseFactorization):
         settings = check_settings({**self.get_params(deep=False), "n_components": ranks[-1]})
         with self._threads():
             table = self._read(X, y, sample_weight)
-            table = replace(table, group=read_groups(groups, len(table)))
-            check_answers(table)  # A fold would number the rows in its own way.
+            table = replace(table, group=read_groups(groups, len(table))).numbered()
             problem, described = self._problem(table, settings)
             if own := isinstance(self.cv, Integral):
                 splits = self._splits(problem, table, settings.seed)

@@ -174,7 +174,7 @@ def test_exactly_the_answers_with_a_cycle_are_refused(n_covariates):
 def test_a_contradiction_names_its_row_in_the_whole_table():
     table = table_of([(0, 1), (1, 0), (0, 1), (0, 1)], [1, 1, 1, 0], answer=[0, 1, 2, 2])
     with pytest.raises(ValueError, match="Row 13 of X, column 'answer'"):
-        split_answers(table, np.arange(10, 14))
+        split_answers(replace(table, number=np.arange(10, 14)))
 
 
 def test_an_item_may_beat_and_lose_to_another_as_two_offers():

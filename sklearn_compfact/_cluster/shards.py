@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from dask.distributed import Client, Future, LocalCluster, get_worker
 
-from .._data.answers import split_answers
+from .._data.table import Table
 from .._data.vocabulary import Vocabulary
 from .._engine.threads import ThreadLimit
 from .._model.fitting import Problem, Summary
@@ -24,7 +24,6 @@ from .._solvers.posterior import CellBeliefs, Tastes
 from .._solvers.variational.shard import Shard, Size, Sums
 from .._solvers.variational.state import Shared
 from . import collect
-from .shuffle import NumberedTable
 from .tasks import lend, reduce, share
 
 
@@ -61,27 +60,19 @@ def _threads(n_threads: int | None) -> ThreadLimit:
     return ThreadLimit(n_threads or get_worker().state.nthreads)
 
 
-def _summarise(table: NumberedTable) -> tuple[Summary, int]:
+def _summarise(table: Table) -> tuple[Summary, int]:
     return Summary.of(table), len(table.users)
 
 
-def _shard(problem: Problem, table: NumberedTable, settings: Settings) -> Shard:
-    try:
-        return problem.shard(settings)
-    except ValueError:
-        split_answers(table, table.number)  # Names a bad answer by its row in X, not in the shard.
-        raise
-
-
 def _arrange(
-    table: NumberedTable, first_user: int, given: tuple[Settings, Summary], n_threads: int | None
+    table: Table, first_user: int, given: tuple[Settings, Summary], n_threads: int | None
 ) -> _Held | ValueError:
     """An error is returned, since raising it would fill the workers' logs with tracebacks."""
     settings, summary = given
     with _threads(n_threads):
         try:
             problem = Problem(table, settings, summary=summary)
-            shard = _shard(problem, table, settings)
+            shard = problem.shard(settings)
         except ValueError as error:
             return error
     shard.first_user = first_user

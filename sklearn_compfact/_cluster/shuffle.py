@@ -1,6 +1,6 @@
 """Checking a Dask DataFrame, and regrouping its rows by user."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate, pairwise
 from operator import getitem
@@ -23,14 +23,7 @@ _SAMPLE = 256
 _MOST_ROWS_PER_SHARD, _LEAST_ROWS_PER_ITEM = 250_000_000, 200
 
 
-@dataclass(frozen=True)
-class NumberedTable(Table):
-    """A part of a table. Its answers are checked after the shuffle, so their rows keep numbers."""
-
-    number: np.ndarray | None = None  # each row's place in X
-
-
-@sizeof.register(NumberedTable)
+@sizeof.register(Table)
 def _table_bytes(table: Table) -> int:
     return sum(sizeof(column) for column in vars(table).values())
 
@@ -60,8 +53,7 @@ def _read(
         except (TypeError, ValueError) as error:
             return None, Overview(len(X), error=error)
         first_ids = table.users.ids.item(table.user[0]), table.items.ids.item(table.first[0])
-        number = None if table.answer is None else np.arange(len(table))
-        table = NumberedTable(**vars(table), number=number).with_sampled(sampled).evidence()
+        table = table.numbered().with_sampled(sampled).evidence()
     sample = table.users.ids[table.user[:: 1 + len(table) // _SAMPLE]].tolist()
     return table, Overview(len(X), len(table), sides_that_won(table), first_ids, sample)
 
@@ -79,7 +71,7 @@ def _join_links(*parts: tuple[Vocabulary, np.ndarray]) -> tuple[Vocabulary, np.n
     return items, item_groups(len(items), np.concatenate(codes), np.concatenate(roots))
 
 
-def _split(read: tuple[NumberedTable, Overview], first_row: int, cuts: np.ndarray) -> list[Table]:
+def _split(read: tuple[Table, Overview], first_row: int, cuts: np.ndarray) -> list[Table]:
     table = read[0]
     if table.number is not None:
         table = replace(table, number=table.number + first_row)

@@ -376,16 +376,13 @@ def _plain_pairs(table: Table, taken: np.ndarray) -> Table:
     return pairs if useful.all() else pairs.take(useful)
 
 
-def split_answers(table: Table, rows: np.ndarray | None = None) -> tuple[Table, Choices | None]:
-    """The plain pairs of a table, under the same codes, and its choices if it has any.
-
-    `rows` gives each row's number in ``X`` for error messages, if rows were left out.
-    """
+def split_answers(table: Table) -> tuple[Table, Choices | None]:
+    """The plain pairs of a table, under the same codes, and its choices if it has any."""
     if table.answer is None:
         return table, None
     runs = _runs_of(table.user, table.answer)
     table, columns = replace(table, answer=None), _rows_of(table)
-    found = _search(table, columns, runs, rows)
+    found = _search(table, columns, runs, table.number)
     del runs
     choices = _in_order(table, columns, found) if len(found.digest) else None
     return _plain_pairs(table, found.taken), choices

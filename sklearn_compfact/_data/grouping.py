@@ -177,8 +177,8 @@ def arrange(
 ) -> None:
     """Give each user's rows their canonical form in place, and report the rows and cells left.
 
-    On entry `pairs` holds items, and `widest` is the most rows that a user has. `rules` says whether
-    `mass` is filled, whether sides matter, and whether to sort and merge the rows.
+    On entry `pairs` holds items, and `widest` is the most rows that a user has. `rules` says
+    whether `mass` is filled, whether sides matter, and whether to sort and merge the rows.
     """
     scratch = (
         np.zeros((3, (n_items >> 6) + 1), np.uint64),

@@ -1,24 +1,49 @@
 """From a table to what the default solver reads: pairs and choices, with covariates, by user."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._engine.threads import serial_blas
 from .answers import Choices, split_answers
 from .comparisons import Comparisons, arranged, group_by_user, starts_of
 from .grouping import ChoiceRows
 from .schema import DELTA
 from .table import Table
 
+# Rows at a time, so that temporaries stay in the cache.
+_BLOCK = 1 << 14
+# Correlated covariates are stretched until no mix of them has less than this share of the variance
+# that each has alone, but by no more than a factor of 10, which could only blow up rounding errors.
+_LEAST_VARIANCE, _MOST_STRETCH = 0.5, 10.0
 
-@dataclass(frozen=True)
+
+def _whitening(gram: np.ndarray) -> np.ndarray:
+    """The symmetric change of covariates that stretches their nearly collinear mixes."""
+    size = np.sqrt(np.diag(gram))
+    size = np.where(size > 0, size, 1)
+    correlation = gram / size / size[:, None]
+    np.fill_diagonal(correlation, 1)
+    if not np.isfinite(correlation).all():
+        return np.eye(len(gram))
+    values, turn = np.linalg.eigh(correlation)
+    stretch = np.sqrt(_LEAST_VARIANCE / np.maximum(values, 1e-30)).clip(1, _MOST_STRETCH)
+    return np.eye(len(gram)) + (turn * (stretch - 1) @ turn.T) * size / size[:, None]
+
+
+@dataclass(frozen=True, eq=False)
 class Covariates:
-    """The columns of `Table.delta`, and then the position if its bias is fitted."""
+    """The columns of `Table.delta`, and then the position if its bias is fitted.
+
+    The solver sees ``delta @ transform``, in which neither units nor collinearity matter. So
+    ``transform @ coefficients`` are in the columns' own units.
+    """
 
     names: tuple[str, ...] = ()
-    units: tuple[float, ...] = ()  # each column's mean size where it is not zero
+    own_transform: np.ndarray = field(default_factory=lambda: np.eye(0))  # of the named ones
     position: bool = False
 
     @staticmethod
@@ -27,26 +52,45 @@ class Covariates:
         if table.delta is None:
             return np.zeros((2, 0))
         weight = np.ones(len(table)) if table.weight is None else table.weight
-        return np.array([[np.abs(c) @ weight, (c != 0) @ weight] for c in table.delta.T]).T
+        sums = np.zeros((2 + len(table.covariates), len(table.covariates)))
+        with np.errstate(over="ignore", invalid="ignore"), serial_blas():
+            for start in range(0, len(table), _BLOCK):
+                delta, part = table.delta[start : start + _BLOCK], weight[start : start + _BLOCK]
+                sums += np.vstack(
+                    [part @ np.abs(delta), part @ (delta != 0), delta.T * part @ delta]
+                )
+        return sums
 
     @classmethod
     def of(cls, names: tuple[str, ...], sums: np.ndarray, position: bool) -> "Covariates":
-        units = np.divide(*sums, out=np.ones(len(names)), where=sums[0] > 0)
-        return cls(names, tuple(units.tolist()), position)
+        """A column's unit is its mean size where it is not zero."""
+        units = np.divide(sums[0], sums[1], out=np.ones(len(names)), where=sums[0] > 0)
+        with np.errstate(over="ignore", invalid="ignore"):
+            whitening = _whitening(sums[2:] / units / units[:, None])
+        return cls(names, whitening / units[:, None], position)
 
     def __len__(self) -> int:
         return len(self.names) + self.position
 
-    def labelled_units(self) -> dict[str, float]:
-        """Each one's unit, under the name by which messages call it."""
-        named = {DELTA + name: unit for name, unit in zip(self.names, self.units, strict=True)}
-        return named | ({"the position": 1.0} if self.position else {})
+    @cached_property
+    def transform(self) -> np.ndarray:
+        transform = np.eye(len(self))
+        transform[: len(self.names), : len(self.names)] = self.own_transform
+        return transform
+
+    @property
+    def labels(self) -> list[str]:
+        """The names by which messages call them."""
+        return [DELTA + name for name in self.names] + ["the position"] * self.position
 
     def scaled(self, delta: np.ndarray | None, side: Any, n_rows: int, dtype: Any) -> np.ndarray:
-        """Covariates in their units. `side` is 1 where the item named first was shown first."""
+        """Covariates as the solver sees them. `side` is 1 where the first item was shown first."""
         values = np.zeros((n_rows, len(self)), dtype)
-        if delta is not None:
-            np.divide(delta, self.units, out=values[:, : len(self.names)], casting="same_kind")
+        for start in range(0, n_rows if self.names and delta is not None else 0, _BLOCK):
+            block = delta[start : start + _BLOCK]  # type: ignore[index]
+            # Unlike BLAS, this rounds equal rows alike wherever they are, so they still merge.
+            mixed = np.einsum("tk,kj->tj", block, self.own_transform)
+            values[start : start + _BLOCK, : len(self.names)] = mixed
         if self.position:
             values[:, -1] = side
         return values

@@ -191,6 +191,7 @@ class Table:
     delta: np.ndarray | None = None  # (n_rows, n_covariates): the first item's less the second's
     covariates: tuple[str, ...] = ()  # the names of the columns of `delta`
     group: np.ndarray | None = None  # from 0; rows with one value are held out together
+    number: np.ndarray | None = None  # each row's place in X, if answers may have to be blamed
 
     def __len__(self) -> int:
         return len(self.user)
@@ -239,10 +240,18 @@ class Table:
             useful |= self.delta.any(axis=1)
         return useful if self.weight is None else useful & (self.weight > 0)
 
+    def numbered(self) -> "Table":
+        """The same rows, which keep their numbers when they move, if they have answers to check."""
+        if self.answer is None or self.number is not None:
+            return self
+        return replace(self, number=np.arange(len(self)))
+
     def evidence(self) -> "Table":
         """Leave out the other rows, ids and all."""
         useful = self.has_evidence()
-        return self if useful.all() else self.take(useful).compacted()
+        if useful.all():
+            return self
+        return self.numbered().take(useful).compacted()
 
 
 def encode_rows(X: Any, y: Any, sample_weight: Any, first_row: int = 0) -> Table:

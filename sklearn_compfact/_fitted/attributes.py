@@ -29,7 +29,7 @@ class Attributes(ModelHolder):
             "position_bias_": model.population.position_bias,
             "quirk_variance_": float(model.population.quirk_variance[0]),
             "covariate_names_": np.array(covariates.names, dtype=object),
-            "coef_": model.population.coefficients()[: len(covariates.names)] / covariates.units,
+            "coef_": model.population.coefficients()[: len(covariates.names)],
             "alpha_": record.alpha,
             "n_iter_": len(record.losses),
             "loss_curve_": list(record.losses),
@@ -63,12 +63,12 @@ class Attributes(ModelHolder):
         """Each user's coefficients, in the covariates' own units. Shape (n_users, n_covariates)."""
         model = self._fitted
         population, cells = model.population, model.users.cells
-        n_covariates, units = len(population.covariates), population.covariates.units
+        covariates = population.covariates
         values = model.users.people.mean.astype(float) @ population.mean[population.n_items :].T
         has_cells = np.diff(cells.start) > 0
-        places = cells.start[1:][has_cells, None] + np.arange(-n_covariates, 0)
+        places = cells.start[1:][has_cells, None] + np.arange(-len(covariates), 0)
         values[has_cells] += cells.columns.quirk[places]
-        return values[:, : len(units)] / units
+        return values @ covariates.transform[: len(covariates.names)].T
 
     @property
     def item_factors_(self) -> np.ndarray:

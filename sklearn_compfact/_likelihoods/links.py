@@ -66,7 +66,7 @@ def _probit(margin: Any, ahead: Any, behind: Any) -> tuple[Any, Any, Any]:
 def expected_margin(
     mean: Any, variance: Any, flattening: Any, sharpening: Any
 ) -> tuple[Any, Any, Any]:
-    """The margin whose link is the mean link of a Gaussian margin, and two derivatives in `mean`."""
+    """G: the margin whose link is the mean link of a Gaussian one, and its two derivatives."""
     one = type(mean)(1)
     shrink = one / (one + flattening * variance)
     kappa = np.sqrt(shrink)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._data.answers import split_answers
 from .._data.comparisons import Comparisons, group_by_user
 from .._data.ids import Column
 from .._data.observations import Covariates, observations, softness
@@ -109,6 +110,8 @@ class Problem:
 
     def check(self) -> "Problem":
         require_evidence(len(self.table))
+        if not self._bayesian:  # The default solver checks answers as it reads them.
+            split_answers(self.table)
         if self._ordered:
             require_both_sides(sides_that_won(self.table))
         return self

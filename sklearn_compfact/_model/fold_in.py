@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from .._data.answers import split_answers
 from .._data.ids import Column, Place
 from .._data.observations import Rows
 from .._data.seen import shown_sides
@@ -19,6 +20,7 @@ from .users import UNSEEN, Ragged, Users
 def _as_at_fit(table: Table, population: Population) -> Table:
     """Read answers and weights as the fit did."""
     if not population.bayesian:
+        split_answers(table)  # Refuses contradictions.
         return replace(table, answer=None)
     if table.weight is None:
         return table
@@ -99,7 +101,7 @@ def fold_in(model: Model, table: Table, history: str) -> Model:
         data.layout.cell_item
     ]
     users = Users.of(table.users, tastes, data, is_shown, population.personal)
-    cells = Ragged(users.cells.start, users.cells.columns._replace(member=member.astype(np.uint32)))
+    named = Ragged(users.cells.start, users.cells.columns._replace(member=member.astype(np.uint32)))
     return model.with_users(
-        replace(users, cells=cells, people=users.people._replace(weight=weight))
+        replace(users, cells=named, people=users.people._replace(weight=weight))
     )

@@ -175,7 +175,7 @@ def set_items(terms: Terms, first: int, second: int, cell: int, other_cell: int)
 def set_covariate(
     known: Known, common: Common, user: int, terms: Terms, t: int, k: int, weight: Any
 ) -> None:
-    """Make term `t` a multiple of covariate `k`. A user with any cells ends with the covariates'."""
+    """Make term `t` a multiple of covariate `k`. A user's cells end with the covariates'."""
     from_end, terms.cell[t] = len(common.quirk_variance) - 1 - k, -1
     terms.member[t], terms.weight[t] = len(common.members) - 1 - from_end, weight
     if user >= 0 and known.cell_start[user + 1] > known.cell_start[user]:

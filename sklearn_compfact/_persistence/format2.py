@@ -93,7 +93,10 @@ def _put_group(entries: Entries, prefix: str, group: Any) -> None:
 def write_model(model: Model, entries: Entries) -> None:
     """Add the model to `entries`. Its arrays are not copied."""
     population, users = model.population, model.users
-    scalars = {"covariates": asdict(population.covariates)}
+    covariates = population.covariates
+    scalars = {
+        "covariates": {**asdict(covariates), "own_transform": covariates.own_transform.tolist()}
+    }
     for name, check in _POPULATION.items():
         value = getattr(population, name)
         if not isinstance(check, _Array):
@@ -117,11 +120,13 @@ def write_model(model: Model, entries: Entries) -> None:
 
 
 def _covariates(given: dict[str, Any]) -> Covariates:
-    names, units = tuple(given["names"]), given["units"]
+    names = tuple(given["names"])
     check_limit(len(names), MAX_COVARIATES, "covariates")
-    require(len(units) == len(names) == len(set(names)), "covariates is malformed")
-    units = tuple(check_size("a covariate's unit", unit, positive=True) for unit in units)
-    return Covariates(names, units, check_flag("position", given["position"]))
+    transform = np.array(given["own_transform"], np.float64).reshape(len(names), len(names))
+    require(
+        len(names) == len(set(names)) and np.isfinite(transform).all(), "covariates is malformed"
+    )
+    return Covariates(names, transform, check_flag("position", given["position"]))
 
 
 class _Reader:

@@ -35,8 +35,8 @@ class Population:
     typical_user: np.ndarray  # (rank + 1,): the mean of an unseen user
     taste_prior: np.ndarray  # (rank + 1,): the variance of an unseen user
     quirk_variance: np.ndarray  # (1 + n_covariates,): of all items, then of each covariate
-    # (n_members, n_covariates): F F' is the part of the shared scores' covariance that goes with the
-    # covariates' own.
+    # (n_members, n_covariates): F F' is the part of the shared scores' covariance that goes with
+    # the covariates' own.
     coefficient_factor: np.ndarray
     link: int
     sharpening: float = 0.0  # see `expected_margin`
@@ -70,13 +70,14 @@ class Population:
         return scores - scores.mean()
 
     def coefficients(self) -> np.ndarray:
-        """The average user's coefficient for each covariate, in the solver's units."""
-        return (self.mean[self.n_items :] * self.typical_user).sum(axis=1, dtype=np.float64)
+        """The average user's coefficient for each covariate, in its own unit."""
+        return self.covariates.transform @ self.mean[self.n_items :] @ self.typical_user
 
     @property
     def coefficient_error(self) -> np.ndarray:
         """The standard errors of `coefficients`."""
-        return np.linalg.norm(self.coefficient_factor[self.n_items :], axis=1)
+        factor = self.covariates.transform @ self.coefficient_factor[self.n_items :]
+        return np.linalg.norm(factor, axis=1)
 
     @property
     def position_bias(self) -> float:
@@ -99,14 +100,14 @@ class Population:
 
     def of_covariates(self, covariates: Covariates) -> "Population":
         """The same with other covariates or units. A new covariate begins with no effect."""
-        old, new = self.covariates.labelled_units(), covariates.labelled_units()
-        places = np.array([list(old).index(name) if name in old else -1 for name in new], np.intp)
-        ratios = [unit / old.get(name, np.inf) for name, unit in new.items()]
+        old, new = self.covariates, covariates
+        same = np.equal.outer(np.array(new.labels, object), np.array(old.labels, object))
+        places = np.array([row.argmax() if row.any() else -1 for row in same], np.intp)
         members = np.append(np.arange(self.n_items), self.n_items + places)
-        scale = np.append(np.ones(self.n_items), ratios).astype(self.mean.dtype)[:, None]
+        loadings = np.linalg.solve(new.transform, same @ old.transform @ self.mean[self.n_items :])
         return replace(
             self,
-            mean=self.mean[members] * scale,
+            mean=np.vstack([self.item_mean, loadings], dtype=self.mean.dtype),
             variance=self.variance[members],
             quirk_variance=self.quirk_variance[np.append(0, 1 + places)],
             coefficient_factor=np.zeros((len(members), len(covariates))),

@@ -56,15 +56,15 @@ def coefficients(estimator: Any, *, confidence: float = 0.9) -> Columns:
     population = with_uncertainty(estimator, "coefficients").population
     covariates, critical = population.covariates, critical_value(confidence)
     names = [*covariates.names, *["position"] * covariates.position]
-    units = np.array(list(covariates.labelled_units().values()))
-    loadings = population.mean[population.n_items :].astype(np.float64)
-    variance = loadings**2 @ population.unseen_user_variance() + population.quirk_variance[1:]
-    mean, error = population.coefficients() / units, population.coefficient_error / units
+    loadings = covariates.transform @ population.mean[population.n_items :]
+    variance = loadings**2 @ population.unseen_user_variance()
+    variance += covariates.transform**2 @ population.quirk_variance[1:]
+    mean, error = population.coefficients(), population.coefficient_error
     return {
         "covariate": np.array(names, dtype=object),
         "mean": mean,
         "std_error": error,
         "lower": mean - critical * error,
         "upper": mean + critical * error,
-        "spread": np.sqrt(variance) / units,
+        "spread": np.sqrt(variance),
     }

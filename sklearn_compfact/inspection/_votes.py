@@ -208,7 +208,7 @@ def read_votes(X: Any, y: Any, sample_weight: Any, options: Options) -> Votes:
         # With a user for each answer, the pairs and choices say which answer they came from.
         vote_row, number = _number_answers(table.user, table.answer)
         answers = replace(table, user=number, users=Vocabulary(np.arange(len(vote_row))))
-        pairs, choices = split_answers(answers, np.flatnonzero(useful))
+        pairs, choices = split_answers(replace(answers, number=np.flatnonzero(useful)))
         rows = _rows(pairs, choices)
         met, vote = np.unique(rows.owner, return_inverse=True)
         vote_row = vote_row[met]

@@ -88,7 +88,7 @@ def _first_population(
 
 
 def _warn_of_explained(covariates: Covariates, explained: np.ndarray) -> None:
-    names = list(covariates.labelled_units())
+    names = covariates.labels
     if found := [names[k] for k in np.flatnonzero(explained)]:
         warnings.warn(
             f"The data cannot tell the effect of {', '.join(found)}: it never varies, or the items "
@@ -110,11 +110,13 @@ def first_parameters(
     directions = graph.no_directions(size.n_items)
     if len(covariates) or size.n_items <= graph.MOST_GRAPH_ITEMS:
         (design,) = shards.total(Shard.design, graph.sample_stride(size.n_rows, size.n_items))
-        directions = graph.directions(design, size.n_items, settings.item_bias)
+        directions = graph.directions(
+            design, size.n_items, settings.item_bias, covariates.transform
+        )
         _warn_of_explained(covariates, directions.explained)
     repeat_sums = None
     if settings.personal:
-        copies = repeats.copies(*shards.total(Shard.divisors), size.n_rows)
+        copies = repeats.copies(shards.total(Shard.divisors)[0], size.n_rows)
         (repeat_sums,) = shards.total(Shard.repeats, copies)
         population = replace(population, copies=copies)
         if not is_mature(start, settings):

@@ -53,7 +53,7 @@ class Components:
         self.age, self._may_grow = 0 if patience else _TURNING_SWEEPS, rank < most
         self._patience = patience
         self._share, self._used = np.zeros(rank), np.ones(rank, bool)
-        self._wants_more, self.drift = False, np.inf
+        self._wants_more, self.fading = False, np.inf
 
     @property
     def patient(self) -> bool:
@@ -77,10 +77,12 @@ class Components:
         self._used, self._share = used | (self.age <= self._patience), share
         self._may_grow &= bool(self._used.all())
         holding = share > np.maximum(_SMALL_SHARE / 2, (1 - _SMALL_SHARE) * last)
-        self._wants_more = self._may_grow and self.age >= _TURNING_SWEEPS - 1 and holding.all()
+        self._wants_more = (
+            self._may_grow and self.age >= _TURNING_SWEEPS - 1 and bool(holding.all())
+        )
         # A weak component can fade for dozens of sweeps while the objective barely moves.
         fading = np.abs(share - last) * (1 - share.clip(max=1)) ** 2 / (share + 2 * _LEAST_SHARE)
-        self.drift = float(fading.max(initial=0))
+        self.fading = float(fading.max(initial=0))
 
     def revise(
         self, parameters: Parameters, moments: np.ndarray, n_people: float

@@ -120,7 +120,9 @@ def _explained(gram: np.ndarray, left: np.ndarray) -> np.ndarray:
     return explained
 
 
-def directions(design: sparse.csr_array, n_items: int, item_bias: bool) -> Directions:
+def directions(
+    design: sparse.csr_array, n_items: int, item_bias: bool, transform: np.ndarray
+) -> Directions:
     """The directions in which the shared scores take a joint step, and have a wider prior."""
     n_covariates, laplacian = design.shape[0] - n_items, design[:n_items, :n_items]
     cross, gram = design[:n_items, n_items:].toarray(), design[n_items:, n_items:].toarray()
@@ -144,4 +146,7 @@ def directions(design: sparse.csr_array, n_items: int, item_bias: bool) -> Direc
         np.eye(n_covariates),
     )
     trend = np.append(trend * n_items / (trend.sum() + 1e-30), np.zeros(n_covariates))
-    return Directions(basis, trend, _explained(gram, gram - cross.T @ mimics))
+    # Undo the covariates' mixing, so that it is the user's own columns that are named.
+    back = np.linalg.inv(transform / np.diag(transform)[:, None])
+    own_gram, left = (back.T @ part @ back for part in (gram, gram - cross.T @ mimics))
+    return Directions(basis, trend, _explained(own_gram, left))

@@ -15,7 +15,7 @@ from .taste import row_for
 
 
 @step
-def _places(layout: Layout, user: int, row: int) -> tuple[int, int]:
+def _places(layout: Layout, user: int, row: int) -> tuple[Any, Any]:
     start = layout.cell_start[user]
     first, second = layout.pairs[2 * row], layout.pairs[2 * row + 1]
     return np.int64(layout.cell_item[start + first]), np.int64(layout.cell_item[start + second])

@@ -235,7 +235,7 @@ def _draw(user: int, n: int, layout: Layout, shared: Shared, cells: Cells, own: 
 def observe_choices(
     user: int, n: int, layout: Layout, choices: ChoiceRows, shared: Shared, cells: Cells, own: Joint
 ) -> float:
-    """Add the choices' expected Hessian and gradient to the new joint site, and return their loss."""
+    """Add the choices' expected Hessian and gradient to the new site, and return their loss."""
     real, n_vectors, n_covariates = cells.mean.dtype.type, vectors_for(n), layout.delta.shape[1]
     slope, stride, contrasts = real(LOGIT_SLOPE[shared.link]), LANES * n_vectors, own.work
     _draw(user, n, layout, shared, cells, own)
@@ -306,7 +306,7 @@ def move_sites(user: int, n: int, shared: Shared, sites: Sites, cells: Cells, ow
 def add_hessian(
     n: int, weight: Any, shared: Shared, cells: Cells, own: Joint, out: np.ndarray, lanes: Lanes
 ) -> None:
-    """Add ``weight (W - T Cov T') basis``: the user's Hessian in the shared scores, times the basis."""
+    """Add the user's Hessian in the shared scores, ``weight (W - T Cov T')``, times the basis."""
     width, k, n_vectors = width_of(lanes), shared.n_columns, shared.basis.shape[1] // LANES
     basis, projected = own.work, own.site
     for c in range(n):

@@ -1,15 +1,15 @@
 """The default solver: update the users, then all that they share, until nothing moves."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from ..._data.observations import Covariates
 from ..._engine.threads import serial_blas
-from ..._limits import MAX_RANK
 from ..contract import Factors, Record, Report, Settings
 from ..posterior import Population, Tastes
-from .begin import first_parameters, is_mature, most_components
+from .begin import first_parameters, most_components
 from .components import Components
 from .parameters import Parameters, shared_of
 from .priors import QUIRK
@@ -69,6 +69,89 @@ def _as_one_of_many(factors: Factors) -> Factors:
     )
 
 
+class _Fit:
+    """The state of one fit, and the steps of its loop."""
+
+    def __init__(
+        self, shards: Shards, settings: Settings, parameters: Parameters, components: Components
+    ) -> None:
+        self.shards, self.settings, self.size = shards, settings, shards.size
+        self.parameters, self.components, self._best = parameters, components, parameters.copy()
+        self.stopping = Stopping(settings.tol, self.size)
+        self.losses: list[float] = []
+        self._begin_users(from_nothing=components.patient)
+
+    def _begin_users(self, from_nothing: bool) -> None:
+        allowance = _JOINT_ALLOWANCE / self.size.n_users if self.settings.personal else None
+        self.shards.total(Shard.begin, self.parameters.user_means(), allowance)
+        self._follow: tuple[Any, ...] = ()
+        self._has_sites = not from_nothing and self.settings.personal
+        self._shared = self.parameters.shared(DAMPING)
+        self._mean_offset: np.ndarray | None = None
+        if self._has_sites:
+            settle(self.shards, self._shared, _ROUGHLY_SETTLED)
+
+    def update_users(self) -> Evidence:
+        damping = DAMPING * self.stopping.brake if self._has_sites else 1.0
+        self._shared, self._has_sites = self.parameters.shared(damping), True
+        return Evidence(*self.shards.total(Shard.sweep, self._shared, *self._follow))
+
+    def measure(self, evidence: Evidence) -> None:
+        moments, parameters = evidence.moments / self.size.n_people, self.parameters
+        objective = evidence.totals[Sum.LOSS] + parameters.divergence(evidence)
+        self.losses.append(float(objective) / self.size.weight)
+        self._mean_offset = moments[-2]
+        self.components.observe(parameters, moments)
+        gain, fading = evidence.totals[Sum.GAIN], self.components.fading
+        self.stopping.observe(parameters, self.losses[-1], gain, fading)
+        if self.stopping.is_best:
+            self._best = parameters.copy()
+
+    def update_shared(self, evidence: Evidence) -> None:
+        parameters, n_people, brake = self.parameters, self.size.n_people, self.stopping.brake
+        gain, rank = 0.0, parameters.rank
+        if parameters.user_regressor:
+            posteriors = self.shards.total(Shard.posteriors, rank + 1)
+            gain += parameters.regress_users(*map(np.concatenate, posteriors))
+        gain += parameters.learn(evidence, n_people, self.components.patient, brake)
+        self.stopping.gained(gain)
+        rebase = self.components.revise(parameters, evidence.moments / n_people, n_people)
+        if parameters.rank != rank:
+            self.stopping.forget()
+        scale = parameters.step_scale(evidence, brake) if len(self.losses) > 1 else 1.0
+        self._follow = rebase, scale, parameters.user_means()
+
+    def go_back(self) -> None:
+        """Return to the best state so far, and keep its rank."""
+        self.parameters = self._best.copy()
+        self.components = Components(self.parameters.rank, self.parameters.rank, 0, 0)
+        self._begin_users(from_nothing=False)
+
+    def factors(self) -> Factors:
+        population = self.parameters.population(self._mean_offset)
+        return Factors(population, self.shards.tastes(self._shared))
+
+    def run(self, report: Report) -> Record:
+        while True:
+            evidence = self.update_users()
+            diverged = not evidence.is_sound(self.size.n_people)
+            if diverged or self.stopping.stalled:
+                hopeful = self.stopping.slow_down()
+                if diverged or not hopeful:
+                    self.go_back()
+                    if hopeful:
+                        continue
+                    return Record(self.losses or [np.nan], converged=False, trouble=_STUCK)
+                self.parameters.restart()
+            self.measure(evidence)
+            converged = self.stopping.converged and self.components.settled
+            if report(self.losses[-1], self.factors) or converged:
+                return Record(self.losses, converged=True)
+            if len(self.losses) >= self.settings.max_iter:
+                return Record(self.losses, converged=False)
+            self.update_shared(evidence)
+
+
 @serial_blas()
 def solve(
     shards: Shards,
@@ -79,79 +162,20 @@ def solve(
     features: tuple[Features | None, Features | None] = (None, None),
 ) -> tuple[Factors, Record]:
     """Fit users wherever they are held. `features` are the items' and the users'."""
-    size = shards.size
-    if alone := settings.personal and settings.item_bias and size.n_users == 1:
-        settings, features = replace(settings, rank=0, personal=False), (features[0], None)
-        start = start and start.of_rank(0)
-    mature = is_mature(start, settings)
+    if settings.personal and settings.item_bias and shards.size.n_users == 1:
+        factors, record = solve(
+            shards,
+            replace(settings, rank=0, personal=False),
+            covariates,
+            start and start.of_rank(0),
+            lambda loss, factors: report(loss, lambda: _as_one_of_many(factors())),
+            features,
+        )
+        return _as_one_of_many(factors), record
     parameters, patience = first_parameters(shards, settings, covariates, start, features)
     most = most_components(shards, settings, covariates)
-    components = Components(parameters.rank, most, patience, settings.seed)
-    stopping = Stopping(settings.tol, size)
-    losses: list[float] = []
-
-    def resume(parameters: Parameters, settled: bool) -> None:
-        allowance = (
-            float(__import__("os").environ.get("AL", _JOINT_ALLOWANCE)) / size.n_users
-            if settings.personal
-            else None
-        )
-        shards.total(Shard.begin, parameters.user_means(), allowance)
-        if settled and settings.personal:
-            settle(shards, parameters.shared(DAMPING), _ROUGHLY_SETTLED)
-
-    def factors() -> Factors:
-        found = Factors(parameters.population(moments[-2]), shards.tastes(shared))
-        return _as_one_of_many(found) if alone else found
-
-    resume(parameters, mature)
-    best, moments = parameters.copy(), np.zeros((2, MAX_RANK + 1))
-    follow: tuple = ()
-    while True:
-        damping = DAMPING * stopping.brake if losses or mature else 1.0
-        shared = parameters.shared(damping)
-        evidence = Evidence(*shards.total(Shard.sweep, shared, *follow))
-        if not (finite := evidence.is_sound(size.n_people)) or stopping.stalled:
-            hopeless = not stopping.slow_down() or len(losses) + 1 >= settings.max_iter
-            if hopeless or not finite:
-                parameters, follow = best.copy(), ()
-                components = Components(parameters.rank, parameters.rank, 0, settings.seed)
-                resume(parameters, True)
-                if not hopeless:
-                    continue
-                shared = parameters.shared(damping)
-                return factors(), Record(losses or [np.nan], False, trouble=_STUCK)
-            parameters.restart()
-
-        moments = evidence.moments / size.n_people
-        components.observe(parameters, moments)
-        losses.append(
-            float(evidence.totals[Sum.LOSS] + parameters.divergence(evidence)) / size.weight
-        )
-        stopping.observe(parameters, losses[-1], evidence.totals[Sum.GAIN], components.drift)
-        import os
-
-        if os.environ.get("V"):
-            P = parameters
-            print(
-                len(losses),
-                f"{losses[-1]:.5f} k={P.rank} res={stopping.residual * 1e3:.2f} gain={np.round(getattr(P, 'gains', 0), 3)} user={evidence.totals[4] / size.n_people:.4f} drift={components.drift:.3f} s2={P.quirk_variance.round(2)} rho={P.slope_variance:.3f} p={P.scores.variance:.3f} tau={P.scores.trend:.2f} r={P.repeat_correlation:.3f} zbar={moments[-2, 0]:.3f} br={stopping.brake} str={P._momentum.stride.min():.2f} share={components._share.round(2)[:6]}",
-            )
-        if report(losses[-1], factors) or (stopping.converged and components.settled):
-            return factors(), Record(losses, converged=True)
-        if len(losses) >= settings.max_iter:
-            return factors(), Record(losses, converged=False)
-        if stopping.is_best:
-            best = parameters.copy()
-
-        gain = 0.0
-        if parameters.user_regressor:
-            posteriors = shards.total(Shard.posteriors, parameters.rank + 1)
-            gain += parameters.regress_users(*map(np.concatenate, posteriors))
-        gain += parameters.learn(evidence, size.n_people, components.patient, stopping.brake)
-        stopping.gained(gain)
-        rank, rebase = parameters.rank, components.revise(parameters, moments, size.n_people)
-        if parameters.rank != rank:
-            stopping.forget()
-        scale = parameters.step_scale(evidence, stopping.brake) if len(losses) > 1 else 1.0
-        follow = rebase, scale, parameters.user_means()
+    fit = _Fit(
+        shards, settings, parameters, Components(parameters.rank, most, patience, settings.seed)
+    )
+    record = fit.run(report)
+    return fit.factors(), record

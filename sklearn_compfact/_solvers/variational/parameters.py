@@ -1,4 +1,7 @@
-"""All that users share, and its update from their evidence. See "The shared update" in docs/model.md."""
+"""All that users share, and its update from their evidence.
+
+See "The shared update" in docs/model.md.
+"""
 
 from copy import copy
 from dataclasses import replace
@@ -13,7 +16,7 @@ from . import repeats
 from .graph import Directions
 from .joint import LEAST_QUIRK_VARIANCE
 from .momentum import Momentum
-from .priors import LOADING, MOST_VARIANCE, QUIRK, SLOPE
+from .priors import MOST_VARIANCE, QUIRK, SLOPE, loading_hyperprior
 from .regression import Features, Regressor
 from .scores import Scores
 from .state import Evidence, Shared, Sum
@@ -63,6 +66,7 @@ class Parameters:
         self.n_items, self.dtype = start.n_items, start.mean.dtype
         self.mean, self.variance = start.mean.copy(), start.variance.copy()
         self.loading_prior = start.item_prior[1:].astype(self.dtype)
+        self._hyperprior = loading_hyperprior(len(start.covariates.names), len(self.mean))
         self.scores = Scores(
             directions, self.n_items, float(start.item_prior[0]), start.trend_variance
         )
@@ -80,7 +84,7 @@ class Parameters:
         self.restart()
 
     def copy(self) -> "Parameters":
-        """The same values, without momentum. Arrays are replaced, never changed, so they are shared."""
+        """The same values, without momentum. Arrays are never changed in place, so are shared."""
         other = copy(self)
         for name in ("scores", "item_regressor", "user_regressor"):
             setattr(other, name, copy(getattr(self, name)))
@@ -131,8 +135,8 @@ class Parameters:
             coefficient_factor=self.scores.coefficient_factor(),
             repeat_correlation=self.repeat_correlation,
             trend_variance=self.scores.trend,
-            item_regression=self.item_regressor and self.item_regressor.result(columns),
-            user_regression=self.user_regressor and self.user_regressor.result(columns),
+            item_regression=self.item_regressor.result(columns) if self.item_regressor else None,
+            user_regression=self.user_regressor.result(columns) if self.user_regressor else None,
         )
 
     def shared(self, damping: float) -> Shared:
@@ -149,7 +153,7 @@ class Parameters:
             offsets[:, 0].astype(float), evidence.members[:, 1, 0].astype(float)
         )
         penalties = (
-            LOADING.penalty(prior)
+            self._hyperprior.penalty(prior)
             + QUIRK.penalty(self.quirk_variance)
             + SLOPE.penalty(self.slope_variance)
         )
@@ -185,7 +189,7 @@ class Parameters:
             variance = 1 / (precision + 1 / prior)
             determined = np.einsum("ik,ik->k", variance, precision)
             prior = np.maximum(
-                LOADING.mackay(_column_squares(variance * pull), determined), least
+                self._hyperprior.mackay(_column_squares(variance * pull), determined), least
             )
             prior = prior.astype(self.dtype)
         self.loading_prior, self.variance = prior[1:], 1 / (precision + 1 / prior)
@@ -265,11 +269,8 @@ class Parameters:
             self.repeat_correlation = repeats.correlation(
                 self._repeat_sums, evidence.totals[Sum.REPEAT_RESIDUAL]
             )
-        self.gains = (
-            self._learn_members(evidence, patient, brake),
-            self._learn_user_variances(evidence, n_people, patient, brake),
-        )
-        return sum(self.gains)
+        gain = self._learn_members(evidence, patient, brake)
+        return gain + self._learn_user_variances(evidence, n_people, patient, brake)
 
     def _transform(self, change: np.ndarray) -> None:
         change = change.astype(self.dtype)

@@ -12,37 +12,48 @@ MOST_VARIANCE = 1e4
 
 
 class Hyperprior(NamedTuple):
-    count: float
+    n_assumed: float
     size: float
 
     def mackay(self, squares: Any, n_determined: Any) -> Any:
         """MacKay's update: the squared means, over the number of them that the data determine."""
         return np.minimum(
-            (squares + self.count * self.size) / (n_determined + self.count), MOST_VARIANCE
+            (squares + self.n_assumed * self.size) / (n_determined + self.n_assumed), MOST_VARIANCE
         )
 
     def scoring(self, variance: Any, score: Any, information: Any) -> tuple[Any, Any]:
-        """The gradient and the Fisher step in the log variance, from twice its score and information."""
-        gradient = (variance * score + self.count * (self.size / variance - 1)) / 2
+        """From twice the score and information: the gradient and step in the log variance."""
+        gradient = (variance * score + self.n_assumed * (self.size / variance - 1)) / 2
         gradient = np.where((variance >= MOST_VARIANCE) & (gradient > 0), 0, gradient)
         return gradient, 2 * gradient / (
-            variance**2 * information + self.count * (self.size / variance + 1)
+            variance**2 * information + self.n_assumed * (self.size / variance + 1)
         )
 
     def penalty(self, variance: Any) -> float:
         """Its part of the objective. A variance of zero is one that is not learned."""
         ratio = np.asarray(variance, np.float64).reshape(-1) / self.size
         ratio = ratio[ratio > 0]
-        return float(self.count / 2 * (np.log(ratio) + 1 / ratio - 1).sum())
+        return float(self.n_assumed / 2 * (np.log(ratio) + 1 / ratio - 1).sum())
 
 
 # Items differ by about half a unit of log-odds until the data say otherwise.
 SCORE = Hyperprior(1, 0.3)
 # The trend along the comparison graph, and a component, must be earned from the data.
 TREND = Hyperprior(1, 0.1)
-LOADING = Hyperprior(1, float(__import__('os').environ.get('LS',0.01)))
+_LOADING = Hyperprior(1, 0.01)
+# People's coefficients nearly always go together, so covariates add loadings of this size.
+_COVARIATE_LOADING = 0.3
 # These two have more weight, because a handful of users cannot tell them from noise.
 QUIRK = Hyperprior(4, 0.2)
 SLOPE = Hyperprior(4, 0.05)
 # The fixed prior variance of a covariate's shared score, in its own unit: all but flat.
 COEFFICIENT_VARIANCE = 100.0
+
+
+def loading_hyperprior(n_covariates: int, n_members: int) -> Hyperprior:
+    """Each covariate adds an observation, weighted by the covariates' share of the members."""
+    added = n_covariates**2 / n_members
+    count = _LOADING.n_assumed + added
+    return Hyperprior(
+        count, (_LOADING.n_assumed * _LOADING.size + added * _COVARIATE_LOADING) / count
+    )

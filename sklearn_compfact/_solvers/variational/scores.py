@@ -17,7 +17,7 @@ class Scores:
     def __init__(self, directions: Directions, n_items: int, variance: float, trend: float) -> None:
         self.basis, self.trend_share = directions.basis, directions.trend
         self.n_items, self.variance = n_items, variance
-        self.trend = trend * self.trend_share.any()
+        self.trend = trend if self.trend_share.any() else 0.0
         self._of_items = np.arange(self.basis.shape[1]) < self.basis.shape[1] - len(
             directions.explained
         )
@@ -55,7 +55,7 @@ class Scores:
         precision: np.ndarray,
         hessian_basis: np.ndarray,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The posterior's gradient, and a step that is exact along the basis, and diagonal outside."""
+        """The posterior's gradient, and a step: exact along the basis, and diagonal outside."""
         basis, prior = self.basis, self._basis_prior()
         gradient = gradient - self.prior_force(offset)
         # Rounding in the sums can leave the Hessian a little indefinite.

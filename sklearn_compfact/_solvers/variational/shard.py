@@ -102,7 +102,7 @@ class Shard(Tallies):
         n_cells *= allowance is not None and has_joint_cells(data, allowance)
         joint_start, self._widest_joint = starts_of(n_cells * (n_cells + 1)), int(n_cells.max())
         sizes = data.n_rows, data.n_rows, data.n_cells, data.n_cells, joint_start[-1]
-        self.sites = Sites(*(np.zeros(size + LANES, dtype) for size in sizes), joint_start)
+        self.sites = Sites._make([*(np.zeros(size + LANES, dtype) for size in sizes), joint_start])
         prior_mean = padded(self._mine(prior_mean), dtype)
         mean, variance = aligned_zeros((2, data.n_users, prior_mean.shape[1]), dtype)
         mean[:] = prior_mean
