@@ -1,5 +1,6 @@
 import os
 import pickle
+from copy import deepcopy
 
 import dask
 import dask.dataframe as dd
@@ -97,8 +98,13 @@ def fit_both(table, estimator):
         (["answer", "delta_price"], {"n_components": 0, "fit_position_bias": False}),
     ],
 )
-def test_choices_covariates_survey_weights_and_features_match_the_local_fit(study, dropped, params):
+def test_choices_covariates_survey_weights_and_features_match_the_local_fit(
+    study, dropped, params, monkeypatch
+):
     table, features = study
+    if not params:  # Eight shards, whose results are added in two rounds.
+        monkeypatch.setattr("sklearn_compfact._cluster.shuffle._LEAST_ROWS_PER_ITEM", 1)
+        monkeypatch.setattr("sklearn_compfact._cluster.tasks._FAN_IN", 3)
     estimator = clone(BRIEF).set_params(**{"fit_position_bias": True} | features | params)
     model, local, X = fit_both(table.drop(columns=dropped), estimator)
     assert (model.rank_, model.n_iter_) == (local.rank_, local.n_iter_)
@@ -152,6 +158,17 @@ def test_warnings_and_errors_about_covariates_and_features(study):
         fit(table, estimator.set_params(user_features=(ids + 1000, ages)))
     with pytest.raises(ValueError, match="101 covariates is past the limit"):
         fit(table.join(pd.DataFrame(np.ones((len(table), 100))).add_prefix("delta_")))
+
+
+@FEW_SWEEPS
+def test_a_warm_start_carries_covariates_into_new_units(study):
+    table = study[0]
+    X, early = table.drop(columns=["y", "weight"]), table.delta_price.abs() < 2
+    local = clone(BRIEF).set_params(warm_start=True).fit(X[early], table.y[early])
+    model = distributed.fit(deepcopy(local), spread(table), "y", "weight")
+    local.fit(X, table.y, table.weight)
+    assert_allclose(model.loss_curve_, local.loss_curve_, atol=1e-4)
+    assert_allclose(model.coef_, local.coef_, rtol=1e-3)
 
 
 def test_a_step_is_never_taken_twice_on_one_state(planted):

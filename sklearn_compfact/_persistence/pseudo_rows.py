@@ -38,19 +38,25 @@ def _flows(user: np.ndarray, force: np.ndarray, order: np.ndarray) -> tuple[np.n
     return np.column_stack([up, down])[real], (share * balanced[up])[real]
 
 
-def _block(model: Model, first_user: int, cells: Ragged[Cells], force: np.ndarray) -> Ragged:
-    link, real, start = model.population.link, force.dtype, cells.start
+def _block(
+    model: Model, first_user: int, cells: Ragged[Cells], force: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """Some users' numbers of rows, and the pairs and masses of those."""
+    link, start = model.population.link, cells.start
     user, item = cells.owners(), cells.columns.member.astype(np.int32)
 
     def chances(pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        margin = model.preferences(first_user + user[pairs[:, 0]], *item[pairs].T.copy())
+        margin = model.preferences(
+            first_user + user[pairs[:, 0]], item[pairs[:, 0]], item[pairs[:, 1]]
+        )
         margin = margin.clip(-_FARTHEST[link], _FARTHEST[link])
         return probability(link, margin), fisher_information(link, margin)
 
     # Wins, with the weights at which they pull on each cell as its comparisons did. Cells are
     # matched in the order of their utilities, which keeps the margins, and so the weights, small.
     utility = model.utilities(first_user + user, item)[0]
-    wins, flow = _flows(user, force.astype(np.float64), np.lexsort([utility, user]))
+    ranked = np.argsort(user + np.arctan(utility) / 4)  # One key sorts far faster than two.
+    wins, flow = _flows(user, force.astype(np.float64), ranked)
     chance, information = chances(wins)
     won = flow * np.sqrt(chance / (1 - chance) / information)
     # The rest of the curvature comes from a ring of rows that end as predicted, and so do not pull.
@@ -61,20 +67,17 @@ def _block(model: Model, first_user: int, cells: Ragged[Cells], force: np.ndarra
     chance, information = chances(ring)
     weight = np.sqrt(left * left[ring[:, 1]]) / (2 * information) * (cell != ring[:, 1])
 
-    pairs, n_rows = np.vstack([wins, ring]), len(wins) + len(ring)
+    pairs = np.vstack([wins, ring])
     mass = np.column_stack(
         [np.append(won, weight * chance), np.append(0 * won, weight * (1 - chance))]
     )
     owner = user[pairs[:, 0]]
     order = np.argsort(owner, kind="stable")
-    history = History(
-        (pairs - start[owner, None])[order].astype(np.uint32),
-        mass[order].astype(real),
-        np.zeros((n_rows, len(model.population.covariates)), real),
-        np.zeros(n_rows, np.int32),
-        np.zeros(n_rows, real),
+    return (
+        np.bincount(owner, minlength=len(start) - 1),
+        (pairs - start[owner, None]).astype(np.uint32).take(order, axis=0),
+        mass.astype(force.dtype).take(order, axis=0),
     )
-    return Ragged(starts_of(np.bincount(owner, minlength=len(start) - 1)), history)
 
 
 def pseudo_rows(model: Model, cells: Ragged[Cells], force: np.ndarray) -> Ragged[History]:
@@ -84,9 +87,12 @@ def pseudo_rows(model: Model, cells: Ragged[Cells], force: np.ndarray) -> Ragged
     """
     firsts = np.unique(np.searchsorted(cells.start, np.arange(0, len(force), _BLOCK), "right") - 1)
     blocks = np.split(np.arange(len(cells.start) - 1), firsts[1:])
-    return Ragged.joined(
-        [
-            _block(model, int(users[0]), cells.take(users), force[stretches(cells.start, users)[1]])
-            for users in blocks
-        ]
-    )
+    parts = [
+        _block(model, int(users[0]), cells.take(users), force[stretches(cells.start, users)[1]])
+        for users in blocks
+    ]
+    sizes, pairs, mass = map(np.concatenate, zip(*parts, strict=True))
+    n_rows, real = len(pairs), force.dtype
+    delta = np.zeros((n_rows, len(model.population.covariates)), real)
+    history = History(pairs, mass, delta, np.zeros(n_rows, np.int32), np.zeros(n_rows, real))
+    return Ragged(starts_of(sizes), history)
