@@ -20,7 +20,7 @@ from .._model.fitting import sides_that_won
 from .tasks import reduce, share
 
 _SAMPLE = 256
-_MOST_ROWS_PER_SHARD, _LEAST_ROWS_PER_ITEM = 250_000_000, 200
+_MOST_ROWS_PER_SHARD, _LEAST_ROWS_PER_ITEM = 250_000_000, 100
 
 
 @sizeof.register(Table)
