@@ -266,9 +266,9 @@ class Parameters:
         `brake` shortens every step.
         """
         if self._repeat_sums is not None:
-            self.repeat_correlation = repeats.correlation(
-                self._repeat_sums, evidence.totals[Sum.REPEAT_RESIDUAL]
-            )
+            found = repeats.correlation(self._repeat_sums, evidence.totals[Sum.REPEAT_RESIDUAL])
+            # A higher r leaves greater residuals, so whole steps can swing to and fro.
+            self.repeat_correlation = float(np.sqrt(found * self.repeat_correlation))
         gain = self._learn_members(evidence, patient, brake)
         return gain + self._learn_user_variances(evidence, n_people, patient, brake)
 
