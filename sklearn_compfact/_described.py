@@ -11,6 +11,7 @@ from ._data.vocabulary import Vocabulary
 from ._features import FeatureEncoder
 from ._model import newcomers
 from ._model.model import Model
+from ._model.sampling import with_offset_regression
 from ._solvers.variational.regression import Features
 
 
@@ -72,6 +73,9 @@ class Described(NamedTuple):
     def completed(self, model: Model) -> Model:
         """The model with its encoders, and with the ids that have features but no comparisons."""
         if self.items:
+            if model.population.sampling_offset is not None:
+                population = with_offset_regression(model.population, self.items.rows(model.items))
+                model = Model.of(model.items, population, model.users)
             model = newcomers.with_items(model, self.items.ids, self.items.matrix)
         if self.users:
             model = newcomers.with_users(model, self.users.ids, self.users.matrix)

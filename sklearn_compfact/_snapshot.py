@@ -7,7 +7,7 @@ import numpy as np
 
 from ._data.ids import Column, Place
 from ._data.schema import Schema
-from ._data.table import read_delta, require_rows, split_columns
+from ._data.table import read_delta, read_flags, require_rows, split_columns
 from ._limits import MAX_ROWS, check_limit
 from ._model.model import Model
 
@@ -44,6 +44,7 @@ class Rows(NamedTuple):
     first: np.ndarray
     second: np.ndarray
     delta: np.ndarray | None
+    sampled: np.ndarray | None
 
 
 class Snapshot(NamedTuple):
@@ -77,7 +78,10 @@ class Snapshot(NamedTuple):
         require_rows(len(user[0]))
         self.schema.require(schema := Schema.of(X))
         delta = read_delta(schema, further)
-        return Rows(self.users(*user)[1], self.items(*first)[1], self.items(*second)[1], delta)
+        named = dict(zip(schema.names[3:], further, strict=True))
+        sampled = read_flags(*named["sampled"]) if "sampled" in named else None
+        codes = self.users(*user)[1], self.items(*first)[1], self.items(*second)[1]
+        return Rows(*codes, delta, sampled)
 
     def together(self, **named: Any) -> tuple[list[np.ndarray], Any]:
         """Encode users and then items, and broadcast them against each other."""

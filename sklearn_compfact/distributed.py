@@ -21,7 +21,7 @@ from ._model.fitting import (
     carried_population,
     require_both_sides,
     require_evidence,
-    with_weight_rule,
+    with_reading,
 )
 from ._model.model import Model
 from ._parameters import check_flag, check_sampled, check_settings, check_threads
@@ -112,7 +112,7 @@ class _Job:
         shards, iterations = self._shards, count()
 
         def model_of(factors: Factors) -> Model:
-            population = with_weight_rule(deepcopy(factors.population), shards.summary)
+            population = with_reading(deepcopy(factors.population), shards.summary)
             return Model.of(self._items, population, shards.users(factors.tastes))
 
         def report(loss: float, factors: Callable[[], Factors]) -> bool:

@@ -135,7 +135,7 @@ def _read_answers(values: Any, place: Place) -> np.ndarray:
     return column.spread(np.fromiter(map(_answer_code, column.ids), np.int64, len(column.ids)))
 
 
-def _read_flags(values: Any, place: Place) -> np.ndarray:
+def read_flags(values: Any, place: Place) -> np.ndarray:
     numbers = read_numbers(values, len(values), place, 1, "True or False")
     _refuse_first((numbers > 0) & (numbers < 1), numbers, place, "True or False")
     return numbers > 0
@@ -260,7 +260,7 @@ def encode_rows(X: Any, y: Any, sample_weight: Any, first_row: int = 0) -> Table
     user, first, second = (read_ids(*column) for column in columns[:3])
     named = dict(zip(schema.names[3:], columns[3:], strict=True))
     answer = _read_answers(*named["answer"]) if "answer" in named else None
-    sampled = _read_flags(*named["sampled"]) if "sampled" in named else None
+    sampled = read_flags(*named["sampled"]) if "sampled" in named else None
     delta = read_delta(schema, columns[3:])
     outcome = read_outcomes(y, len(user.codes), first_row)
     weight = read_weights(sample_weight, len(user.codes), first_row)

@@ -8,6 +8,7 @@ import numpy as np
 from .._data.table import split_columns
 from .._likelihoods.links import probability
 from .._model.model import Model
+from .._parameters import check_sampled
 from .._snapshot import Rows
 from ..metrics import pairwise_accuracy
 from .base import ModelHolder
@@ -34,7 +35,9 @@ class Predicting(ModelHolder):
         now = self._snapshot()
         with self._threads():
             rows = now.rows(X)
-            margin = now.model.margins(rows.user, rows.first, rows.second, rows.delta)
+            if (stated := check_sampled(self.sampled_losers)) is not None:
+                rows = rows._replace(sampled=np.full(len(rows.user), stated))
+            margin = now.model.margins(*rows)
         return now.model, rows, margin
 
     def decision_function(self, X: Any) -> np.ndarray:

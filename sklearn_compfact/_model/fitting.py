@@ -25,6 +25,7 @@ from .._solvers.variational import loop
 from .._solvers.variational.regression import Features
 from .._solvers.variational.shard import Shard
 from .model import Model
+from .sampling import draw_counts, with_offsets
 from .users import Users
 
 # Called after each iteration with the objective and a way to get the model; True stops the fit.
@@ -59,6 +60,7 @@ def carried_population(
     model.items.require_kind(Column(items.ids, None, column_place(1)))
     codes = model.items.find(items.ids)
     old = model.population.of_rank(settings.rank).of_items(codes).of_covariates(covariates)
+    old = replace(old, sampling_offset=None, offset_coefficients=None)
     # New users who saw only new items would otherwise start at a saddle.
     rng = np.random.default_rng(settings.seed)
     old.item_mean[codes < 0, 1:] = rng.normal(0, 0.01, ((codes < 0).sum(), old.rank))
@@ -72,10 +74,11 @@ class Summary(NamedTuple):
 
     weights: np.ndarray
     covariates: np.ndarray
+    draws: np.ndarray
 
     @classmethod
     def of(cls, table: Table) -> "Summary":
-        return cls(summarise_weights(table), Covariates.sums(table))
+        return cls(summarise_weights(table), Covariates.sums(table), draw_counts(table))
 
 
 def _pooled(table: Table) -> Table:
@@ -202,7 +205,7 @@ class Problem:
         self, settings: Settings, start: Factors | None = None, observer: Observer | None = None
     ) -> tuple[Model, Record]:
         def model_of(factors: Factors) -> Model:
-            population = with_weight_rule(factors.population, self.summary)
+            population = with_reading(factors.population, self.summary)
             return Model.of(self.table.items, population, self.users(factors.tastes, settings))
 
         def report(loss: float, factors: Callable[[], Factors]) -> bool:
@@ -212,7 +215,8 @@ class Problem:
         return model_of(factors), record
 
 
-def with_weight_rule(population: Population, summary: Summary) -> Population:
-    """Note how the fit read its weights, so that `fold_in` can read them alike."""
+def with_reading(population: Population, summary: Summary) -> Population:
+    """Note how the fit read its weights, so that `fold_in` does alike, and its sampled losers."""
     weighs_people, unit = weight_rule(summary.weights)
-    return replace(population, weighs_people=weighs_people, weight_unit=unit)
+    population = replace(population, weighs_people=weighs_people, weight_unit=unit)
+    return with_offsets(population, summary.draws)

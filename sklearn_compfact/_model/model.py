@@ -93,9 +93,16 @@ class Model:
             offset += len(cohort.users)
 
     def _predict(
-        self, user: np.ndarray, first: np.ndarray, second: np.ndarray, delta: np.ndarray | None
+        self,
+        user: np.ndarray,
+        first: np.ndarray,
+        second: np.ndarray,
+        delta: np.ndarray | None,
+        sampled: bool = False,
     ) -> np.ndarray:
         common = self.catalogue.common
+        if sampled:
+            common = common._replace(offset=common.offset[:0])
         result = np.empty((1 if len(second) else 2, len(user)))
         for cohort, rows, codes in self.by_cohort(user):
             out = result if len(codes) == len(user) else np.empty((len(result), len(codes)))
@@ -116,12 +123,28 @@ class Model:
         return self._predict(user, first, second, None)[0]
 
     def margins(
-        self, user: np.ndarray, first: np.ndarray, second: np.ndarray, delta: np.ndarray | None
+        self,
+        user: np.ndarray,
+        first: np.ndarray,
+        second: np.ndarray,
+        delta: np.ndarray | None,
+        sampled: np.ndarray | None,
     ) -> np.ndarray:
-        """The same at the covariates in `delta`, with the first item in the first position."""
+        """The same at the covariates in `delta`, with the first item in the first position.
+
+        Where the loser was `sampled`, they are the margins of such rows, as in the fit.
+        """
         population = self.population
-        scaled = population.covariates.scaled(delta, 1, len(user), population.mean.dtype)
-        return self._predict(user, first, second, scaled)[0]
+        given = (
+            user,
+            first,
+            second,
+            population.covariates.scaled(delta, 1, len(user), population.mean.dtype),
+        )
+        if sampled is None or population.sampling_offset is None:
+            return self._predict(*given)[0]
+        margin = self._predict(*given, sampled=True)[0]
+        return margin if sampled.all() else np.where(sampled, margin, self._predict(*given)[0])
 
     def best(
         self,
@@ -140,7 +163,7 @@ class Model:
         for cohort, rows, codes in self.by_cohort(user):
             rules = allowed, keys, keys if banned is None else np.arange(len(user))[rows]
             cells = cohort.seen if exclude_seen else cohort.known[1:4]
-            found = _best(cohort.table, codes, self.catalogue.chunks, n, *rules, *cells)
+            found = _best(cohort.queries, codes, self.catalogue.chunks, n, *rules, *cells)
             if len(codes) == len(user):
                 return found
             items[rows], scores[rows] = found

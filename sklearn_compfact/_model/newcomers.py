@@ -22,6 +22,9 @@ def with_items(model: Model, ids: Vocabulary, features: Any) -> Model:
     population, places = old.of_items(model.items.find(items.ids)), items.find(ids.ids[new])
     assert old.item_regression
     population.mean[places] = predict(old.item_regression, features[new])
+    if population.sampling_offset is not None and (slopes := old.offset_coefficients) is not None:
+        of_offset = old.item_regression._replace(coefficients=slopes)
+        population.sampling_offset[places] = predict(of_offset, features[new])
     population.variance[places] = old.item_prior
     codes = np.append(items.find(model.items.ids), np.arange(len(items), len(population.mean)))
     cohorts = tuple(Cohort(cohort.users.recoded(codes), population) for cohort in model.cohorts)

@@ -37,6 +37,7 @@ class Common(NamedTuple):
     members: np.ndarray  # a table
     quirk_variance: np.ndarray  # (1 + n_covariates,)
     n_columns: int
+    offset: np.ndarray  # (n_members + 1,): added to every user's utility. It may be empty.
 
 
 class Terms(NamedTuple):
@@ -141,6 +142,8 @@ def moments(
             free = number(known.cells, 4 * cell + FREE)
             mean += weight * number(known.cells, 4 * cell + QUIRK)
             from_fits += (weight * free) ** 2 * number(known.cells, 4 * cell + FIT_VARIANCE)
+        if len(common.offset):
+            mean += weight * number(common.offset, place >> 1)
         loadings += row
         from_members += load(members, place + 1, lanes) * (weight * free) ** 2
         if not (is_joint and cell >= 0):

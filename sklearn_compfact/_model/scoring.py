@@ -35,7 +35,7 @@ def _choice_losses(
 
 def _pair_losses(model: Model, pairs: Table, user: np.ndarray, item: np.ndarray) -> np.ndarray:
     first, second = (np.maximum(item[side], -1) for side in (pairs.first, pairs.second))
-    margin = model.margins(user, first, second, pairs.delta)
+    margin = model.margins(user, first, second, pairs.delta, pairs.sampled)
     chances = probability(model.population.link, np.stack([margin, -margin])).clip(2.0**-53)
     won = 1.0 if pairs.outcome is None else pairs.outcome
     return -won * np.log(chances[0]) - (1 - won) * np.log(chances[1])

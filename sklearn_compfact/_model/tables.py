@@ -43,7 +43,9 @@ class Catalogue:
     def common(self) -> Common:
         shared = self.population
         table = _table(shared.mean, shared.variance, (0, shared.unseen_item_variance()))
-        return Common(table, shared.quirk_variance.astype(table.dtype), shared.rank + 1)
+        offset: Any = [] if shared.sampling_offset is None else np.append(shared.sampling_offset, 0)
+        variance, offset = (np.array(part, table.dtype) for part in (shared.quirk_variance, offset))
+        return Common(table, variance, shared.rank + 1, offset)
 
     @cached_property
     def link(self) -> tuple[float, float]:
@@ -52,7 +54,11 @@ class Catalogue:
 
     @cached_property
     def chunks(self) -> np.ndarray:
-        return top.chunked(self.population.item_mean)
+        """The items as `top.best` reads them, with any offsets as one more column."""
+        items, offset = self.population.item_mean, self.population.sampling_offset
+        return top.chunked(
+            items if offset is None else np.column_stack([items, offset[: len(items)]])
+        )
 
     @cached_property
     def everything(self) -> np.ndarray:
@@ -87,6 +93,14 @@ class Cohort:
         return _table(
             people.mean, people.variance, (shared.typical_user, shared.unseen_user_variance())
         )
+
+    @cached_property
+    def queries(self) -> np.ndarray:
+        """The tastes that go with `Catalogue.chunks`."""
+        if self.population.sampling_offset is None:
+            return self.table
+        means = self.table[:, :1, : self.population.rank + 1]
+        return np.concatenate([means, np.ones_like(means[..., :1])], axis=2)
 
     @cached_property
     def seen(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -37,6 +37,9 @@ _POPULATION: dict[str, _Array | Callable[[str, Any], Any]] = {
     "taste_prior": _Array("k", None),
     "quirk_variance": _Array("quirks", None),
     "coefficient_factor": _Array("members covariates", None, signed=True),
+    "sampling_offset": _Array("members", signed=True, optional=True),
+    "offset_coefficients": _Array("features", None, signed=True, optional=True),
+    "rank_rows": partial(check_count, least=0),
     "link": partial(check_count, least=0, most=1),
     "sharpening": check_size,
     "repeat_correlation": check_size,
@@ -102,7 +105,7 @@ def write_model(model: Model, entries: Entries) -> None:
         if not isinstance(check, _Array):
             scalars[name] = check(name, value)
         elif value is not None:
-            entries.put(name, value, always=name == "mean")
+            entries.put(name, value, always=name == "mean" or check.optional)
     for name in _REGRESSIONS:
         if regression := getattr(population, name):
             _put_group(entries, name, regression)
@@ -136,6 +139,7 @@ class _Reader:
         self._entries, self._scalars = entries, entries.header["population"]
         self._covariates = _covariates(self._scalars["covariates"])
         (k, self._real), n_covariates = entries.columns("mean"), len(self._covariates)
+        centre = "item_regression_centre"
         self._sizes = {
             "2": 2,
             "k": k,
@@ -143,6 +147,7 @@ class _Reader:
             "covariates": n_covariates,
             "members": n_items + n_covariates,
             "quirks": 1 + n_covariates,
+            "features": len(entries.stored(centre)) if centre in entries else 0,
         }
 
     def _array(self, name: str, check: _Array, n: int = 0) -> np.ndarray | None:

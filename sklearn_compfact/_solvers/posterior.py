@@ -51,6 +51,11 @@ class Population:
     personal: bool = True
     item_regression: Regression | None = None
     user_regression: Regression | None = None
+    # What a utility gains once sampled losers are allowed for, and how features predict that.
+    sampling_offset: np.ndarray | None = None  # (n_members,)
+    offset_coefficients: np.ndarray | None = None  # (n_features,)
+    # The rows at which no further component was of use, or 0 if the rank was at its limit.
+    rank_rows: int = 0
 
     @property
     def rank(self) -> int:
@@ -67,6 +72,8 @@ class Population:
     def shared_scores(self) -> np.ndarray:
         """The average user's utility for each item, centred. Zeros without an item bias."""
         scores = (self.item_mean * self.typical_user).sum(axis=1) * self.item_bias
+        if self.sampling_offset is not None and self.item_bias:
+            scores += self.sampling_offset[: self.n_items]
         return scores - scores.mean()
 
     def coefficients(self) -> np.ndarray:
@@ -96,7 +103,11 @@ class Population:
         mean, variance = self.mean[members], self.variance[members]
         mean[members < 0], variance[members < 0] = 0, self.unseen_item_variance()
         factor = self.coefficient_factor[members] * (members >= 0)[:, None]
-        return replace(self, mean=mean, variance=variance, coefficient_factor=factor)
+        offset = self.sampling_offset
+        offset = None if offset is None else offset[members] * (members >= 0)
+        return replace(
+            self, mean=mean, variance=variance, coefficient_factor=factor, sampling_offset=offset
+        )
 
     def of_covariates(self, covariates: Covariates) -> "Population":
         """The same with other covariates or units. A new covariate begins with no effect."""
@@ -120,7 +131,8 @@ class Population:
             name: getattr(self, name)[..., : rank + 1]
             for name in ("mean", "variance", "item_prior", "typical_user", "taste_prior")
         }
-        return replace(self, **cut, item_regression=None, user_regression=None)
+        rank_rows = self.rank_rows * (rank >= self.rank)
+        return replace(self, **cut, rank_rows=rank_rows, item_regression=None, user_regression=None)
 
 
 class CellBeliefs(NamedTuple):

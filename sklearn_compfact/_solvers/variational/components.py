@@ -110,8 +110,13 @@ class Components:
         rebase = np.linalg.inv(change).T[:, kept]
         parameters.rebase(change[:, kept], rebase)
         if self._wants_more:
-            # Up to the end of the present block of 16 columns, and then twice as many each time.
-            rank = min(15 if parameters.rank < 15 else 2 * parameters.rank + 1, self._most)
+            # A few at a time within the first block of 16 columns, and then twice as many.
+            grown = (
+                min(parameters.rank + _SPARE + 1, 15)
+                if parameters.rank < 15
+                else 2 * parameters.rank + 1
+            )
+            rank = min(grown, self._most)
             shape = len(parameters.mean), rank - parameters.rank
             prior = min(parameters.loading_prior.tolist(), default=1 / rank)
             parameters.extend(self._rng.standard_normal(shape), prior)

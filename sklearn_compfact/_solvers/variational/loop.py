@@ -28,6 +28,8 @@ _ROUGHLY_SETTLED = 1e-2
 # Multiplications that a sweep may spend on joint cells whatever the rows: some milliseconds.
 _JOINT_ALLOWANCE = 1e8
 _LONE_FREE = 1e-4  # The share of a quirk's variance that is left to a lone user: none to speak of.
+# A warm start looks for further components once the rows have grown by this factor.
+_REGROWTH = 1.25
 _STUCK = (
     "did not settle, even with shorter steps, and returns its best state. Try "
     "dtype=numpy.float64, or a larger tol."
@@ -173,9 +175,14 @@ def solve(
         )
         return _as_one_of_many(factors), record
     parameters, patience = first_parameters(shards, settings, covariates, start, features)
-    most = most_components(shards, settings, covariates)
+    limit = most = most_components(shards, settings, covariates)
+    rank_rows = shards.size.n_rows
+    if start and not patience and rank_rows < _REGROWTH * start.rank_rows:
+        most, rank_rows = start.rank, start.rank_rows
     fit = _Fit(
         shards, settings, parameters, Components(parameters.rank, most, patience, settings.seed)
     )
     record = fit.run(report)
-    return fit.factors(), record
+    factors = fit.factors()
+    population = replace(factors.population, rank_rows=rank_rows * (fit.parameters.rank < limit))
+    return Factors(population, factors.tastes), record
