@@ -112,9 +112,9 @@ class Comparisons:
         )
         return replace(self, layout=layout)
 
-    def run(self, kernel: Kernel, *args: Any, cost: int = 1) -> None:
-        """Run a kernel whose tasks are the blocks of users, at `cost` times the usual for a row."""
-        run(kernel, self.n_blocks, cost * self.n_rows, self.layout, *args)
+    def run(self, kernel: Kernel, *args: Any) -> None:
+        """Run a kernel whose tasks are the blocks of users."""
+        run(kernel, self.n_blocks, self.n_rows, self.layout, *args)
 
 
 def _sorted_by_user(table: Table, dtype: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

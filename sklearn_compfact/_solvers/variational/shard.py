@@ -70,6 +70,7 @@ class Shard(Tallies):
 
     sites: Sites
     beliefs: Beliefs
+    _shapes: tuple[Any, ...]  # that the blocks' sums were last allocated for
 
     def __init__(
         self, data: Comparisons, people: np.ndarray | None = None, softness: float = 0.0
@@ -101,6 +102,7 @@ class Shard(Tallies):
         n_cells = np.diff(data.layout.cell_start)
         n_cells *= allowance is not None and has_joint_cells(data, allowance)
         joint_start, self._widest_joint = starts_of(n_cells * (n_cells + 1)), int(n_cells.max())
+        self._any_independent, self._shapes = not n_cells.all(), ()
         sizes = data.n_rows, data.n_rows, data.n_cells, data.n_cells, joint_start[-1]
         self.sites = Sites._make([*(np.zeros(size + LANES, dtype) for size in sizes), joint_start])
         prior_mean = padded(self._mine(prior_mean), dtype)
@@ -143,25 +145,33 @@ class Shard(Tallies):
             sites.joint[shifts] *= scale
 
     def _run(self, shared: Shared, beliefs: Beliefs, finish: bool) -> Evidence:
+        """Run the kernels, and return each block's sums. The caller must leave `members` at 0."""
         data, width = self.data, beliefs.mean.shape[1]
-        evidence = Evidence(
-            self._accumulators(data.n_members, 2, width),
-            aligned_zeros((data.n_blocks, *shared.basis.shape), data.dtype),
-            aligned_zeros((data.n_blocks, width + 2, width), data.dtype),
-            np.zeros((data.n_blocks, max(1 + data.n_covariates, 4), 2)),
-            np.zeros((data.n_blocks, 8)),  # A cache line for each block.
-        )
-        state = shared, self.sites, beliefs
-        args = data.choices, state, self._widest_joint, evidence, finish, lanes_of(beliefs.mean)
-        data.run(sweep.sweep, *args)
-        return evidence
+        if self._shapes != (width, shared.basis.shape):
+            self._shapes = width, shared.basis.shape
+            self._parts = Evidence(
+                self._accumulators(data.n_members, 2, width),
+                aligned_zeros((data.n_blocks, *shared.basis.shape), data.dtype),
+                aligned_zeros((data.n_blocks, width + 2, width), data.dtype),
+                np.zeros((data.n_blocks, max(1 + data.n_covariates, 4), 2)),
+                np.zeros((data.n_blocks, 8)),  # A cache line for each block.
+            )
+        for part in self._parts[1:]:
+            part.fill(0)
+        given = data.choices, (shared, self.sites, beliefs), self._parts
+        lanes = lanes_of(beliefs.mean)
+        if self._any_independent and not finish:
+            data.run(sweep.sweep_independent, *given, lanes)
+        if self._widest_joint:
+            data.run(sweep.sweep_joint, *given, self._widest_joint, finish, lanes)
+        return self._parts
 
     def sweep(self, shared: Shared, *follow: Any) -> Sums:
         """Update the users, and return the fields of their `Evidence`."""
         if follow:
             self.follow(*follow)
         data, parts = self.data, self._run(shared, self.beliefs, finish=False)
-        if shared.basis.shape[1] and not np.diff(self.sites.joint_start).all():
+        if shared.basis.shape[1] and self._any_independent:
             state = shared, self.sites, self.beliefs
             data.run(hessian.add_independent, data.choices, state, parts.hessian_basis)
         return Evidence(

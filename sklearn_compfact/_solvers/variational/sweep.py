@@ -1,4 +1,7 @@
-"""One pass over the users: each user's update, and the sums that the shared update needs."""
+"""One pass over the users: each user's update, and the sums that the shared update needs.
+
+Users with independent and with joint cells have a kernel each, so a job compiles only what it uses.
+"""
 
 import numpy as np
 
@@ -14,6 +17,51 @@ from .independent import SIDES_SIZE, Independent
 from .joint import Joint
 from .state import AHEAD, Beliefs, Cells, Evidence, Shared, Sites, Sum
 from .taste import add_evidence, row_for, update_taste
+
+
+@kernel
+def _working_space(n: int, width: int, most_losers: int, like: np.ndarray) -> Cells:
+    """Room for `n` cells, and for the draws of choices if `most_losers` is above 0."""
+    reach, n_draws = scratch(2 * width, like), N_DRAWS * min(most_losers, 1)
+    reach[width:] = 1
+    return Cells(
+        member=np.empty(n, np.uint32),
+        quirk_variance=scratch(n, like),
+        member_variance=scratch(n, like),
+        loadings=scratch(n * width, like),
+        variances=scratch(n * width, like),
+        weighted=scratch(n * width, like),
+        solved=scratch(n * width, like),
+        precision=scratch(n, like),
+        force=scratch(n, like),
+        explained=scratch(n, like),
+        mean=scratch(n, like),
+        reach=reach,
+        taste_gradient=scratch(width, like),
+        ridge=scratch(width, like),
+        taste_covariance=scratch(width * width, like),
+        spare=scratch(width, like),
+        batch=scratch(np.int64(BATCH_SIZE), like),
+        draws=scratch(n * n_draws, like),
+        chances=scratch((most_losers + 1) * N_DRAWS, like),
+    )
+
+
+@kernel
+def _of_block(evidence: Evidence, block: int) -> Evidence:
+    members, hessian_basis, moments, quirks, totals = evidence
+    return Evidence(
+        members[block], hessian_basis[block], moments[block], quirks[block], totals[block]
+    )
+
+
+@step
+def _add_totals(out: np.ndarray, people: float, totals: Totals, loss: float, gain: float) -> None:
+    out[Sum.LOSS.value] += people * (totals.loss + loss)
+    out[Sum.SCALE_GRADIENT.value] += people * totals.scale_gradient
+    out[Sum.SCALE_HESSIAN.value] += people * totals.scale_hessian
+    out[Sum.REPEAT_RESIDUAL.value] += totals.repeat_residual
+    out[Sum.GAIN.value] += people * gain / 2
 
 
 @step
@@ -40,129 +88,105 @@ def _gather(
     return n
 
 
-@step
-def _update_user(
-    user: int,
-    layout: Layout,
-    choices: ChoiceRows | None,
-    state: tuple[Shared, Sites, Beliefs],
-    space: tuple[Cells, Independent, Joint],
-    out: Evidence,
-    finish: bool,
-    lanes: Lanes,
-) -> None:
-    """Beliefs under the last sites, then new sites, then the beliefs and evidence under those."""
-    (shared, sites, beliefs), (cells, apart, together) = state, space
-    is_joint = sites.joint_start[user + 1] > sites.joint_start[user]
-    if finish and not is_joint:
-        return
-    n, totals = _gather(user, layout, shared, beliefs, cells, lanes), Totals(0.0, 0.0, 0.0, 0.0)
-    loss = divergence = change = 0.0
-    if not is_joint:
-        independent.predict_cells(user, layout, sites, beliefs, cells, apart, lanes)
-        totals = independent.observe_pairs(user, layout, shared, sites, beliefs, cells, apart)
-        if choices is not None:
-            loss = independent.observe_choices(
-                user, layout, choices, shared, sites, beliefs, cells, apart
-            )
-    for is_last in range(not is_joint, 2):  # A loop, so that its steps are compiled once.
-        if is_joint:
-            divergence = joint.weigh_cells(user, n, sites, beliefs, cells, together, lanes) / 2
-        else:
-            divergence = independent.weigh_cells(user, layout, sites, cells, apart, lanes) / 2
-            change = independent.move_sites(user, layout, shared, sites, cells, apart)
-        divergence += update_taste(user, n, shared, beliefs, cells, lanes)
-        if is_last:
-            break
-        joint.predict_cells(user, n, shared, beliefs, cells, together, lanes)
-        if finish:
-            joint.keep_cells(user, n, layout, shared, sites, beliefs, cells, together, lanes)
-            return
-        totals = joint.observe_pairs(user, n, layout, shared, sites, cells, together)
-        if choices is not None:
-            loss = joint.observe_choices(user, n, layout, choices, shared, cells, together)
-        change = joint.move_sites(user, n, shared, sites, cells, together)
-
-    divergence += add_evidence(user, n, shared, beliefs, cells, out, lanes)
-    people = beliefs.person_weight[row_for(beliefs.person_weight, user)]
-    if not is_joint:
-        independent.keep_cells(user, layout, beliefs, cells, lanes)
-    elif shared.basis.shape[1]:
-        square = beliefs.mean[user, 0] ** 2 + beliefs.variance[user, 0]
-        joint.add_hessian(n, people * square, shared, cells, together, out.hessian_basis, lanes)
-    out.totals[Sum.LOSS.value] += people * (totals.loss + loss + divergence)
-    out.totals[Sum.SCALE_GRADIENT.value] += people * totals.scale_gradient
-    out.totals[Sum.SCALE_HESSIAN.value] += people * totals.scale_hessian
-    out.totals[Sum.REPEAT_RESIDUAL.value] += totals.repeat_residual
-    out.totals[Sum.GAIN.value] += people * change / 2
-
-
 @kernel
-def sweep(
+def sweep_independent(
     queue: np.ndarray,
     layout: Layout,
     choices: ChoiceRows | None,
     state: tuple[Shared, Sites, Beliefs],
-    widest_joint: int,
     evidence: Evidence,
+    lanes: Lanes,
+) -> None:
+    """Update the users whose cells are independent."""
+    (shared, sites, beliefs), like, most = state, state[0].taste_sd, layout.widest + LANES
+    cells = _working_space(
+        most, width_of(lanes), np.int64(0 if choices is None else choices.widest), like
+    )
+    own = Independent(
+        fit=scratch(most, like),
+        pull=scratch(most, like),
+        odds=scratch(most, like),
+        gradient=scratch(most, like),
+        curvature=scratch(most, like),
+        sides=scratch(np.int64(SIDES_SIZE), like),
+    )
+    for block in claimed(queue):
+        out = _of_block(evidence, block)
+        for user in range(layout.blocks[block, 0], layout.blocks[block, 1]):
+            if sites.joint_start[user + 1] > sites.joint_start[user]:
+                continue
+            n, loss = _gather(user, layout, shared, beliefs, cells, lanes), 0.0
+            independent.predict_cells(user, layout, sites, beliefs, cells, own, lanes)
+            totals = independent.observe_pairs(user, layout, shared, sites, beliefs, cells, own)
+            if choices is not None:
+                loss = independent.observe_choices(
+                    user, layout, choices, shared, sites, beliefs, cells, own
+                )
+            loss += independent.weigh_cells(user, layout, sites, cells, own, lanes) / 2
+            gain = independent.move_sites(user, layout, shared, sites, cells, own)
+            loss += update_taste(user, n, shared, beliefs, cells, lanes)
+            loss += add_evidence(user, n, shared, beliefs, cells, out, lanes)
+            independent.keep_cells(user, layout, beliefs, cells, lanes)
+            people = beliefs.person_weight[row_for(beliefs.person_weight, user)]
+            _add_totals(out.totals, people, totals, loss, gain)
+
+
+@kernel
+def sweep_joint(
+    queue: np.ndarray,
+    layout: Layout,
+    choices: ChoiceRows | None,
+    state: tuple[Shared, Sites, Beliefs],
+    evidence: Evidence,
+    widest: int,
     finish: bool,
     lanes: Lanes,
 ) -> None:
-    """Update every user. To `finish` is only to write out the covariances of joint cells."""
-    like, width = state[0].taste_sd, width_of(lanes)
-    n, most_losers, n_drawn = layout.widest + LANES, 0, 0
-    if choices is not None:
-        most_losers, n_drawn = choices.widest, n
-    cells = Cells(
-        member=np.empty(n, np.uint32),
-        quirk_variance=scratch(n, like),
-        member_variance=scratch(n, like),
-        loadings=scratch(n * width, like),
-        variances=scratch(n * width, like),
-        weighted=scratch(n * width, like),
-        solved=scratch(n * width, like),
-        precision=scratch(n, like),
-        force=scratch(n, like),
-        explained=scratch(n, like),
-        mean=scratch(n, like),
-        reach=scratch(2 * width, like),
-        taste_gradient=scratch(width, like),
-        ridge=scratch(width, like),
-        taste_covariance=scratch(width * width, like),
-        spare=scratch(width, like),
-        batch=scratch(np.int64(BATCH_SIZE), like),
-        draws=scratch(n_drawn * N_DRAWS, like),
-        chances=scratch((most_losers + 1) * N_DRAWS, like),
-    )
-    store(cells.reach, 1, load(cells.reach, 1, lanes) + 1)
-    apart = Independent(
-        fit=scratch(n, like),
-        pull=scratch(n, like),
-        odds=scratch(n, like),
-        gradient=scratch(n, like),
-        curvature=scratch(n, like),
-        sides=scratch(np.int64(SIDES_SIZE), like),
-    )
-    n = widest_joint + LANES
-    room = max(n, width, most_losers) * max(n, state[0].basis.shape[1])
-    together = Joint(
-        sd=scratch(n, like),
-        of_member=scratch(n, like),
-        fit_precision=scratch(n * n, like),
-        covariance=scratch(n * n, like),
+    """Update the users whose cells are joint. To `finish` is only to write out their posteriors."""
+    (shared, sites, beliefs), like, most = state, state[0].taste_sd, widest + LANES
+    width, most_losers = width_of(lanes), np.int64(0 if choices is None else choices.widest)
+    cells = _working_space(most, width, most_losers, like)
+    room = max(most, width, most_losers) * max(most, shared.basis.shape[1])
+    own = Joint(
+        sd=scratch(most, like),
+        of_member=scratch(most, like),
+        fit_precision=scratch(most * most, like),
+        covariance=scratch(most * most, like),
         site=scratch(room, like),
-        response=scratch(n * width, like),
-        cross=scratch(n * width, like),
+        response=scratch(most * width, like),
+        cross=scratch(most * width, like),
         work=scratch(room, like),
         product=scratch(room, like),
     )
     for block in claimed(queue):
-        out = Evidence(
-            evidence.members[block],
-            evidence.hessian_basis[block],
-            evidence.moments[block],
-            evidence.quirks[block],
-            evidence.totals[block],
-        )
+        out = _of_block(evidence, block)
         for user in range(layout.blocks[block, 0], layout.blocks[block, 1]):
-            _update_user(user, layout, choices, state, (cells, apart, together), out, finish, lanes)
+            if sites.joint_start[user + 1] == sites.joint_start[user]:
+                continue
+            n, totals = (
+                _gather(user, layout, shared, beliefs, cells, lanes),
+                Totals(0.0, 0.0, 0.0, 0.0),
+            )
+            loss = divergence = gain = 0.0
+            # The posterior is needed under the last sites, and then under the new ones.
+            for has_new_sites in range(2):
+                divergence = joint.weigh_cells(user, n, sites, beliefs, cells, own, lanes) / 2
+                divergence += update_taste(user, n, shared, beliefs, cells, lanes)
+                if has_new_sites:
+                    break
+                joint.predict_cells(user, n, shared, beliefs, cells, own, lanes)
+                if finish:
+                    break
+                totals = joint.observe_pairs(user, n, layout, shared, sites, cells, own)
+                if choices is not None:
+                    loss = joint.observe_choices(user, n, layout, choices, shared, cells, own)
+                gain = joint.move_sites(user, n, shared, sites, cells, own)
+            if finish:
+                joint.keep_cells(user, n, layout, shared, sites, beliefs, cells, own, lanes)
+                continue
+            divergence += add_evidence(user, n, shared, beliefs, cells, out, lanes)
+            people = beliefs.person_weight[row_for(beliefs.person_weight, user)]
+            if shared.basis.shape[1]:
+                square = beliefs.mean[user, 0] ** 2 + beliefs.variance[user, 0]
+                joint.add_hessian(n, people * square, shared, cells, own, out.hessian_basis, lanes)
+            _add_totals(out.totals, people, totals, loss + divergence, gain)
