@@ -3,14 +3,13 @@ import pytest
 import reference
 from numba import njit
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import special
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from sklearn_compfact._data import hashing
 from sklearn_compfact._data.comparisons import group_by_user, item_groups
 from sklearn_compfact._data.table import read_table
-from sklearn_compfact._likelihoods import links
+from sklearn_compfact._engine import dense, rows
 from sklearn_compfact._parameters import LINKS
 from sklearn_compfact._solvers.contract import Settings
 from sklearn_compfact._solvers.point.objective import Objective
@@ -30,9 +29,9 @@ def problem(link, dtype, rank, scale, size=600):
 @pytest.mark.parametrize("rank", [0, 3, 20, 40])
 @pytest.mark.parametrize("scale", [0.01, 1, 12])
 def test_loss_and_gradient_match_numpy(link, dtype, tol, rank, scale):
-    objective, point, rows = problem(link, dtype, rank, scale)
+    objective, point, given = problem(link, dtype, rank, scale)
     value, slope = objective(point, 0.7)
-    expected = reference.objective(*objective.parts(point.astype(float)), *rows, link, 0.7)
+    expected = reference.objective(*objective.parts(point.astype(float)), *given, link, 0.7)
     assert_allclose(value, expected[0], rtol=tol)
     assert_allclose(slope, expected[1], atol=tol * np.abs(expected[1]).max())
 
@@ -47,19 +46,80 @@ def test_gradient_matches_finite_differences(link, scale):
     assert_allclose(slope, numeric, atol=1e-5 * np.abs(slope).max())
 
 
+INVERT, CHOLESKY, MULTIPLY, TRANSPOSED, DOTS = range(5)
+
+
 @njit
-def blurred_logistic(margin, variance):
-    return links._blurred_logistic(margin, variance, 0.8, 0.2)
+def algebra(operation, left, right, out, n, shape, lanes):
+    """Call a step, which Python cannot. All share one compilation."""
+    if operation == INVERT:
+        return dense.invert_one_plus(left, n, shape[2])
+    if operation == CHOLESKY:
+        dense.cholesky(left, n, shape[2])
+    elif operation == MULTIPLY:
+        dense.multiply(left, (n, 1), right, shape, out)
+    elif operation == TRANSPOSED:
+        dense.multiply(left, (1, n), right, shape, out)
+    else:
+        rows.store(out, 0, rows.dots(left, n, right, shape[0], lanes))
+        rows.store(out, 1, rows.dots(left, n, rows.load(right, shape[0], lanes), 0, lanes))
+    return 0.0
 
 
-@pytest.mark.parametrize("variance", [0.0, 0.5, 4.0, 100.0])
-@pytest.mark.parametrize("margin", [0.0, 0.7, 3.0, 15.0])
-def test_blurred_logistic_matches_quadrature(margin, variance):
-    noise = special.ndtri((np.arange(200_000) + 0.5) / 200_000)
-    z = margin + np.sqrt(variance) * noise
-    loss, slope = reference.loss_and_slope(z, 0.8, "logistic")
-    expected = loss.mean(), slope.mean(), np.mean(special.expit(z) * special.expit(-z))
-    assert_allclose(blurred_logistic(margin, variance), expected, atol=4e-3)
+def call(operation, left, right=None, n=0, shape=(0, 0)):
+    """Pad as the kernels do, and return the value, `left` and the output."""
+    left, right = (
+        rows.padded(np.pad(part, ((0, 3), (0, 0))), np.float32)
+        for part in (left, left if right is None else right)
+    )
+    out = rows.aligned_zeros((shape[0] + 3, right.shape[1]), np.float32)
+    shape, lanes = (*shape, right.shape[1] // rows.LANES), rows.lanes_of(np.empty(32))
+    return algebra(operation, left, right, out, n or left.shape[1], shape, lanes), left, out
+
+
+SIZES = [1, 2, 3, 15, 16, 17, 33, 70]
+
+
+@pytest.mark.parametrize("n", SIZES)
+@pytest.mark.parametrize(("rank", "scale"), [(2, 1.0), (200, 1.0), (200, 1e6)])
+def test_invert_one_plus_matches_numpy(n, rank, scale):
+    """At the largest scale, the determinant is past the range of a float."""
+    root = np.random.default_rng(n).normal(size=(n, rank))
+    matrix = scale * root @ root.T
+    log_determinant, inverse, _ = call(INVERT, matrix, n=n)
+    expected = np.linalg.inv(np.eye(n) + matrix)
+    assert_allclose(inverse[:n, :n], expected, atol=1e-4 * expected.max())
+    assert_allclose(log_determinant, np.linalg.slogdet(np.eye(n) + matrix)[1], rtol=1e-4)
+
+
+@pytest.mark.parametrize("n", SIZES)
+@pytest.mark.parametrize("singular", [False, True])
+def test_cholesky_matches_numpy(n, singular):
+    root = np.random.default_rng(n).normal(size=(n, 200)) / 14
+    root[n // 2] = root[0] if singular else root[n // 2]
+    upper = np.triu(call(CHOLESKY, root @ root.T, n=n)[1][:n, :n])
+    assert_allclose(upper.T @ upper, root @ root.T, atol=1e-5)
+    if not singular:
+        assert_allclose(upper.T, np.linalg.cholesky(root @ root.T), atol=1e-5)
+
+
+@pytest.mark.parametrize("n_rows", [1, 4, 7, 17])
+@pytest.mark.parametrize(("n_terms", "n_columns"), [(1, 1), (2, 16), (5, 17), (33, 40)])
+def test_multiply_matches_numpy(n_rows, n_terms, n_columns):
+    rng, shape = np.random.default_rng(0), (n_rows, n_terms)
+    left, right = rng.normal(size=shape), rng.normal(size=(n_terms, n_columns))
+    for operation, given in (MULTIPLY, left), (TRANSPOSED, left.T):
+        product = call(operation, given, right, shape=shape)[2]
+        assert_allclose(product[:n_rows, :n_columns], left @ right, atol=1e-5)
+
+
+@pytest.mark.parametrize(("start", "other"), [(1, 0), (16, 5), (3, 21)])
+def test_dots_match_numpy(start, other):
+    left, right = np.random.default_rng(0).normal(size=(2, 40, 27))
+    found = call(DOTS, left, right, start, (other, 0))[2].ravel()[: 2 * rows.LANES]
+    block = left[start:][: rows.LANES]
+    expected = (block * right[other:][: rows.LANES]).sum(axis=1), block @ right[other]
+    assert_allclose(found, np.concatenate(expected), atol=1e-5)
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -71,13 +131,13 @@ def test_grouping_keeps_every_win_in_canonical_order(seed, ordered):
     data = group_by_user(table, np.float64, ordered)
     user = np.repeat(np.arange(data.n_users), np.diff(data.layout.row_start))
     first, second = data.layout.cell_item[data.row_cells()].T
-    rows = list(zip(user, first, second, strict=True))
-    assert rows == sorted(set(rows))
+    keys = list(zip(user, first, second, strict=True))
+    assert keys == sorted(set(keys))
     assert ordered or (first < second).all()
 
     def wins(user, first, second, mass):
-        rows = np.tile(user, 2) * data.n_items + np.append(first, second)
-        return coo_array((mass.T.ravel(), (rows, np.append(second, first)))).tocsr()
+        winner = np.tile(user, 2) * data.n_items + np.append(first, second)
+        return coo_array((mass.T.ravel(), (winner, np.append(second, first)))).tocsr()
 
     mass = table.weight[:, None] * np.column_stack([table.outcome, 1 - table.outcome])
     given = wins(table.user, table.first, table.second, mass)

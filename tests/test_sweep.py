@@ -1,0 +1,423 @@
+"""The default solver against a dense version of its equations, and those against exact answers."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import dense_model as dense
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import linalg, sparse, special
+
+from sklearn_compfact._data.observations import Covariates, Rows
+from sklearn_compfact._data.vocabulary import Vocabulary
+from sklearn_compfact._engine.threads import serial_blas
+from sklearn_compfact._likelihoods import choice, links
+from sklearn_compfact._model.model import Model
+from sklearn_compfact._model.users import Users
+from sklearn_compfact._parameters import LINKS
+from sklearn_compfact._solvers.posterior import Population
+from sklearn_compfact._solvers.variational import graph
+from sklearn_compfact._solvers.variational.loop import DAMPING, settle
+from sklearn_compfact._solvers.variational.parameters import Parameters, shared_of
+from sklearn_compfact._solvers.variational.shard import Shard
+from sklearn_compfact._solvers.variational.state import Evidence, Sum
+
+REAL = np.float32
+# Each user begins at some block of the table of draws. Here all blocks are the same.
+BLOCK = choice.N_DRAWS // 2
+NOISE = choice.noise(np.dtype(REAL))[np.arange(choice.N_NOISE_ROWS) % BLOCK]
+
+
+class Design(NamedTuple):
+    n_items: int = 12
+    n_pairs: tuple[int, ...] = (1, 9, 40, 300)  # for each user
+    n_choices: int = 0  # for each user
+    n_covariates: int = 0
+    rank: int = 3
+    link: str = "logistic"
+    weighted: bool = False  # ties, soft votes, weights of rows and people, and prior means
+    allowance: float | None = 0.0  # None: every user has independent cells
+    reach: int | None = None  # how far apart the items of a row may be
+    scale: float = 1.0
+    personal: bool = True
+
+
+DESIGNS = {
+    "joint": Design(),
+    "joint, weighted": Design(n_covariates=3, weighted=True, link="probit"),
+    "joint, many cells": Design(37, (20, 200), n_covariates=1, allowance=1e6, scale=2),
+    "joint, sharp": Design(link="probit", weighted=True, scale=8),
+    "joint choices": Design(n_pairs=(0, 0, 0), n_choices=7),
+    "joint mixed": Design(21, (0, 5, 30), 6, 2, link="probit", weighted=True),
+    "independent": Design(70, (3, 60, 300), allowance=None),
+    "independent, weighted": Design(40, (9, 200), 0, 2, 5, "probit", True, None),
+    "independent ladder": Design(50, (70, 300), n_covariates=1, allowance=None, reach=2, scale=2),
+    "independent, sharp": Design(40, (9, 200), weighted=True, allowance=None, scale=5),
+    "independent choices": Design(40, (0, 0), 15, allowance=None),
+    "independent mixed": Design(40, (0, 50), 9, 2, 2, "probit", True, None),
+    "both kinds": Design(90, (2, 7, 50, 150), n_covariates=1, weighted=True),
+    "one ranking": Design(20, (300,), 9, 2, 0, weighted=True, allowance=None, personal=False),
+    "no components": Design(40, (4, 30), rank=0),
+    "16 columns": Design(60, (7, 150), rank=15),
+    "32 columns": Design(60, (7, 150), n_covariates=1, rank=19, weighted=True),
+}
+each_design = pytest.mark.parametrize("design", DESIGNS.values(), ids=DESIGNS)
+
+
+def draw_population(design, rng):
+    shape = design.n_items + design.n_covariates, design.rank + 1
+    prior = np.append(1, np.full(design.rank, 1 / max(design.rank, 1))) * design.scale**2
+    mean = rng.normal(size=shape) * np.sqrt(prior)
+    mean[: design.n_items, 0].sort()  # So that a short reach joins near equals.
+    names, link = tuple("abc"[: design.n_covariates]), LINKS[design.link]
+    return Population(
+        mean=mean.astype(REAL),
+        variance=(rng.uniform(0.02, 0.2, shape) * prior).astype(REAL),
+        item_prior=prior.astype(REAL),
+        typical_user=np.eye(1, shape[1], dtype=REAL)[0],
+        taste_prior=np.append(0.2 * design.personal, np.ones(design.rank)).astype(REAL),
+        quirk_variance=rng.uniform(0.2, 0.8, 1 + len(names)) * design.personal * design.scale**2,
+        coefficient_factor=np.zeros((shape[0], len(names))),
+        link=link,
+        sharpening=links.SHARPENING[link],
+        covariates=Covariates(names, np.eye(len(names))),
+        repeat_correlation=0.3 * design.weighted * design.personal,
+        trend_variance=0.5,
+        personal=design.personal,
+    )
+
+
+def draw_rows(design, rng):
+    """Outcomes are random, so that many rows lie far on the wrong side."""
+    parts, n_items = [], design.n_items
+
+    def add(user, items, won, weight, size, share):
+        n, mass = len(items), (weight * np.array([won, 1 - won])).T.astype(REAL)
+        delta = rng.normal(size=(n, design.n_covariates)).astype(REAL)
+        size, share = (size * np.eye(1, n)[0]).astype(np.int32), share.astype(REAL)
+        parts.append(Rows(np.full(n, user), items, mass, delta, size, share))
+
+    weights = [0.3, 1, 1, 2.5, 20] if design.weighted else [1]
+    for user, n in enumerate(design.n_pairs):
+        first = rng.integers(n_items, size=n)
+        second = (first + 1 + rng.integers(design.reach or n_items - 1, size=n)) % n_items
+        won = rng.choice([0, 0.2, 0.5, 1] if design.weighted else [0, 1], n)
+        add(user, np.column_stack([first, second]), won, rng.choice(weights, n), 0, np.zeros(n))
+        for _ in range(design.n_choices):
+            one, *others = rng.choice(n_items, rng.integers(3, 7), replace=False)
+            items = np.array([(one, other) for other in others])[:, :: rng.choice([1, -1])]
+            share = rng.choice([1, 1, 0.5] if design.weighted else [1], len(items))
+            add(user, items, np.ones(len(items)), rng.choice(weights), len(items), share)
+    return Rows.joined(parts).by_user(len(design.n_pairs), n_items)
+
+
+def dense_users(shard, prior_mean):
+    data, layout = shard.data, shard.data.layout
+    for user in range(data.n_users):
+        start, stop = layout.row_start[user : user + 2]
+        runs = [
+            np.arange(row, row + data.choices.size[row])
+            for row in range(layout.pair_stop[user], stop)
+            if data.choices.size[row]
+        ]
+        yield (
+            dense.JointUser if np.diff(shard.sites.joint_start)[user] else dense.IndependentUser
+        )(
+            layout.cell_item[layout.cell_start[user] : layout.cell_start[user + 1]].astype(int),
+            layout.pairs.reshape(-1, 2)[start:stop].astype(int),
+            layout.delta[start:stop].astype(float),
+            layout.mass.reshape(-1, 2)[start:stop].astype(float),
+            [(rows - start, data.choices.share[rows].astype(float)) for rows in runs],
+            prior_mean[user % len(prior_mean)],
+            float(shard.people[user % len(shard.people)]),
+        )
+
+
+class Case:
+    """One random problem, held both by the package and by the dense model."""
+
+    def __init__(self, design, seed=0):
+        self.design, self.rng = design, np.random.default_rng(seed)
+        self.population, data = draw_population(design, self.rng), draw_rows(design, self.rng)
+        self.prior_mean, people = np.eye(1, design.rank + 1), None
+        if design.weighted and design.personal:
+            self.prior_mean = self.prior_mean + self.rng.normal(0, 0.3, (data.n_users, 1))
+            people = self.rng.uniform(0.5, 2, data.n_users)
+        self.shard = Shard(data, people)
+        self.shard.begin(self.prior_mean, design.allowance)
+        self.users = list(dense_users(self.shard, self.prior_mean))
+
+    @property
+    def world(self):
+        p, n_items = self.population, self.design.n_items
+        s2 = p.quirk_variance[np.maximum(np.arange(len(p.mean)) - n_items + 1, 0)]
+        arrays = (part.astype(float) for part in (p.mean, p.variance, p.taste_prior, s2))
+        return dense.World(*arrays, n_items, self.design.link, p.repeat_correlation, NOISE)
+
+    def sweep(self, damping, basis=None):
+        """Both versions' evidence."""
+        self.shared = shared_of(self.population, damping, basis)._replace(noise=NOISE)
+        return Evidence(*self.shard.sweep(self.shared)), dense.sweep(
+            self.users, self.world, damping
+        )
+
+    def change(self, **fields):
+        self.population = replace(self.population, **fields)
+
+    def settled(self):
+        """The package's evidence, once the users have settled."""
+        self.shared = shared_of(self.population, DAMPING)
+        self.shard.begin(self.prior_mean, self.design.allowance)
+        settle(self.shard, self.shared, 1e-9)
+        return Evidence(*self.shard.sweep(self.shared))
+
+    def model(self):
+        data, tastes = self.shard.data, self.shard.tastes(self.shared)
+        ids, shown = Vocabulary(np.arange(data.n_users)), np.ones(data.n_cells, bool)
+        users = Users.of(ids, tastes, data, shown, self.design.personal)
+        return Model.of(Vocabulary(np.arange(data.n_items)), self.population, users)
+
+
+def assert_close(found, expected, tol=5e-4):
+    """To single precision, beside the largest entry."""
+    assert_allclose(found, expected, rtol=0, atol=tol * np.abs(expected).max(initial=0) + 1e-9)
+
+
+@each_design
+def test_successive_sweeps_match_the_dense_model(design):
+    case, k = Case(design), design.rank + 1
+    basis = case.rng.normal(size=(len(case.population.mean), 32 if design.weighted else 16))
+    for damping in 1.0, DAMPING, DAMPING, 0.3:
+        found, expected = case.sweep(damping, basis.astype(REAL))
+        assert_close(found.members[:, 0, :k], expected.gradient)
+        assert_close(found.members[:, 1, :k], expected.precision)
+        assert_close(found.hessian_basis, expected.H @ basis)
+        assert_close(found.moments[:k, :k], expected.moment)
+        assert_close(found.moments[-2:, :k], [expected.offset, expected.offset_square])
+        assert_close(found.totals[Sum.LOSS], expected.objective, 5e-5)
+        for column, each in enumerate([expected.score, expected.information]):
+            items, covariates = np.split(each, [design.n_items])
+            assert_close(found.quirks[:, column], [items.sum(), *covariates])
+
+        tastes = case.shard.tastes(case.shared)
+        assert_close(tastes.mean, [user.z for user in case.users])
+        assert_close(tastes.variance, [np.diag(user.Sigma) for user in case.users])
+        assert_close(tastes.cells.quirk, np.concatenate([user.quirk for user in case.users]))
+        mean = case.population.mean
+        case.change(mean=mean * case.rng.normal(1, 0.1, mean.shape).astype(REAL))
+
+
+def test_the_designs_reach_both_kinds_of_cells():
+    for name, design in DESIGNS.items():
+        kinds = {type(user) for user in Case(design).users}
+        if name.startswith("joint"):
+            assert kinds == {dense.JointUser}
+        elif name == "both kinds" or name.endswith("columns"):
+            assert len(kinds) == 2
+
+
+@each_design
+def test_predictions_match_the_dense_model(design):
+    case = Case(design, seed=1)
+    for damping in 1.0, DAMPING, DAMPING:
+        case.sweep(damping)
+    model, world, rng = case.model(), case.world, case.rng
+    user, first = rng.integers([len(case.users), design.n_items], size=(300, 2)).T
+    second = (first + rng.integers(1, design.n_items, 300)) % design.n_items
+    codes = [np.ascontiguousarray(part, np.int32) for part in (user, first, second)]
+    delta, unit = rng.normal(size=(300, design.n_covariates)), np.eye(len(world.F))
+
+    def moments(rows):
+        return np.array([case.users[u].margin(a, world) for u, a in zip(user, rows, strict=True)]).T
+
+    mean, variance = moments(unit[first])
+    assert_close(model.utilities(*codes[:2]), [mean, np.sqrt(variance)])
+    mean, variance = moments(unit[first] - unit[second] + delta @ unit[design.n_items :])
+    assert_close(model.margins(*codes, delta), dense.G(mean, variance, design.link))
+
+
+@pytest.mark.parametrize(
+    "name", ["joint", "joint mixed", "independent", "independent ladder", "both kinds"]
+)
+def test_the_first_shared_update_is_the_plain_step(name):
+    """It has no momentum yet."""
+    case = Case(DESIGNS[name], seed=2)
+    start, n_people = case.population, case.shard.size.n_people
+    design_matrix = graph.design_matrix(case.shard.data, 1)
+    directions = graph.directions(design_matrix, start.n_items, True, start.covariates.transform)
+    parameters = Parameters(start, directions, None, (None, None))
+    for damping in 1.0, DAMPING:
+        found, evidence = case.sweep(damping, parameters.shared(damping).basis)
+    graph_part = case.world, evidence, directions.basis, directions.trend
+    priors = start.item_prior.astype(float), start.trend_variance * directions.trend.any()
+    expected = dense.shared_update(*graph_part[:2], n_people, *graph_part[2:], *priors)
+
+    scores, of_scores = parameters.scores, found.members[:, :, 0].T.astype(float)
+    scores.newton(case.world.F[:, 0], *of_scores, found.hessian_basis[:, : len(directions.trend)])
+    assert_close(parameters.divergence(found), dense.shared_objective(*graph_part, *priors), 5e-5)
+
+    parameters.learn(found, n_people, patient=False, brake=1.0)
+    assert_close(parameters.mean, expected.F)
+    assert_close(parameters.variance, expected.S)
+    assert_close(parameters.item_prior, expected.p)
+    assert_close(scores.trend, expected.t)
+    assert_close(scores.covariance, expected.covariance)
+    assert_close(parameters.quirk_variance, expected.s2)
+    assert_close(parameters.slope_variance, expected.rho)
+
+
+def expected_margin(mean, variance, link):
+    constants = links.FLATTENING[LINKS[link]], links.SHARPENING[LINKS[link]]
+    with_floats = np.vectorize(lambda d: links.expected_margin.py_func(d, variance, *constants))
+    return with_floats(mean)
+
+
+@pytest.mark.parametrize(("link", "tol"), [("logistic", 0.006), ("probit", 1e-4)])
+@pytest.mark.parametrize("variance", [0.0, 0.1, 1.0, 3.0, 10.0, 30.0, 100.0, 1e4])
+def test_expected_margin_matches_quadrature_and_finite_differences(link, tol, variance):
+    mean = np.linspace(-6, 6, 97) * np.sqrt(1 + variance)
+    noise = special.ndtri((np.arange(10_000) + 0.5) / 10_000)
+    g = special.expit if link == "logistic" else special.ndtr
+    margin, rise, bend = expected_margin(mean, variance, link)
+    exact = g(mean[:, None] + np.sqrt(variance) * noise).mean(axis=1)
+    assert_allclose(g(margin), exact, atol=tol if variance else 1e-12)
+    above, below = (expected_margin(mean + step, variance, link) for step in (1e-4, -1e-4))
+    assert_allclose([rise, bend], np.subtract(above, below)[:2] / 2e-4, atol=1e-8)
+
+
+def exact_posterior(user, world, rng, size=200_000):
+    """By importance sampling from the prior: tastes, all utilities, weights, and -log evidence."""
+    z = user.z0 + rng.normal(size=(size, len(user.z0))) * np.sqrt(world.taste_prior)
+    theta = z @ world.F.T + rng.normal(size=(size, len(world.F))) * np.sqrt(world.s2)
+    margins = theta[:, user.members] @ user.a.T
+    g = special.expit if world.link == "logistic" else special.ndtr
+    chance, (wins, losses) = g(margins[:, : user.n_pairs]), user.mass[: user.n_pairs].T
+    weight = (chance**wins * (1 - chance) ** losses).prod(axis=1)
+    for rows, shares in user.choices:
+        weight /= 1 + np.exp(-dense.LINKS[world.link][2] * margins[:, rows]) @ shares
+    assert weight.sum() ** 2 > 2000 * (weight**2).sum()
+    return z, theta, weight / weight.sum(), -np.log(weight.mean())
+
+
+@pytest.mark.parametrize(
+    ("design", "tol"),
+    [
+        (Design(12, (6,), rank=2), 0.03),
+        (Design(9, (6,), n_covariates=1, rank=2, link="probit"), 0.03),
+        (Design(8, (0,), 4, rank=2), 0.06),
+        (Design(8, (2,), 2, 1, rank=2, link="probit"), 0.06),
+        (Design(20, (9,), rank=2, allowance=None), 0.2),
+        (Design(20, (0,), 4, rank=2, allowance=None), 0.1),
+    ],
+)
+def test_one_users_posterior_is_near_the_exact_one(design, tol):
+    """`tol` is in standard deviations. Ties and split votes would offset the objective."""
+    case = Case(design, seed=3)
+    case.change(variance=0 * case.population.variance)
+    objective, model = case.settled().totals[Sum.LOSS], case.model()
+    z, theta, weight, exact = exact_posterior(case.users[0], case.world, case.rng)
+    people, items = model.users.people, np.arange(design.n_items, dtype=np.int32)
+    found = np.hstack(
+        [[people.mean[0], people.variance[0] ** 0.5], model.utilities(0 * items, items)]
+    )
+    draws = np.hstack([z, theta[:, items]])
+    mean = weight @ draws
+    sd = np.sqrt(weight @ (draws - mean) ** 2)
+    assert_allclose(found / sd, [mean, sd] / sd, atol=tol)
+    assert abs(objective - exact) < 3 * tol
+
+
+def test_the_quirks_score_is_near_the_exact_one_for_tied_votes():
+    case = Case(Design(6, (5,), rank=2), seed=3)
+    case.change(variance=0 * case.population.variance)
+    case.shard.data = case.shard.data.with_mass(np.full((case.shard.data.n_rows, 2), 0.5))
+    score, world = case.settled().quirks[0, 0], case.world
+    (user,) = dense_users(case.shard, case.prior_mean)
+    z, theta, weight, _ = exact_posterior(user, world, case.rng)
+    squares = weight @ (theta - z @ world.F.T)[:, user.members] ** 2
+    assert_allclose(score, (squares / world.s2[0] - 1).sum() / world.s2[0], rtol=0.1)
+
+
+@pytest.mark.parametrize(
+    ("design", "tol", "quirk_tol"),
+    [
+        (Design(16, (5, 9, 14), n_covariates=2, link="probit"), 0.001, 0.002),
+        (Design(16, (5, 9, 14), n_covariates=2), 0.01, 0.2),
+        (Design(10, (0, 0, 3), 5, 1), 0.02, 0.1),
+        (Design(16, (5, 9, 14), n_covariates=2, weighted=True), 0.05, None),
+        (Design(60, (30, 50, 70), allowance=None), 0.02, None),
+    ],
+)
+def test_evidence_is_the_objectives_gradient(design, tol, quirk_tol):
+    """That is exact for joint cells, decided probit votes, and members without variance.
+
+    G and the fixed draws make it approximate. With ties or independent cells the objective is too
+    rough in the variances for their score to be its slope.
+    """
+    case = Case(design, seed=4)
+    case.change(variance=0 * case.population.variance)
+    start, evidence = case.population, case.settled()
+
+    def slope(field, direction):
+        ends = []
+        for step in 0.01, -0.01:
+            value = getattr(start, field)
+            case.population = replace(
+                start, **{field: value + step * direction.astype(value.dtype)}
+            )
+            ends.append(case.settled().totals[Sum.LOSS])
+        return (ends[1] - ends[0]) / 0.02
+
+    gradient = evidence.members[:, 0, : design.rank + 1]
+    size = np.linalg.norm(gradient)
+    directions = gradient / size, *case.rng.normal(size=(2, *gradient.shape)) / gradient.size**0.5
+    for direction in directions:
+        assert abs(slope("mean", direction) - (gradient * direction).sum()) < tol * size
+    if quirk_tol:
+        found = [slope("quirk_variance", unit) for unit in np.eye(len(evidence.quirks))]
+        assert_close(found, evidence.quirks[:, 0] / 2, quirk_tol)
+
+
+def laplacian_of(first, second, n_items):
+    weights = sparse.coo_array((np.ones(len(first)), (first, second)), (n_items, n_items)).toarray()
+    return np.diag((weights + weights.T).sum(axis=1)) - weights - weights.T
+
+
+@serial_blas()
+def directions_of(laplacian):
+    return graph.directions(sparse.csr_array(laplacian), len(laplacian), True, np.eye(0))
+
+
+@pytest.mark.parametrize("n_items", [5, 32])
+def test_a_small_graphs_trend_is_its_squared_pseudoinverse(n_items):
+    first = np.repeat(np.arange(n_items - 1), np.random.default_rng(0).integers(1, 5, n_items - 1))
+    laplacian = laplacian_of(first, first + 1, n_items)
+    basis, trend, _ = directions_of(laplacian)
+    assert_allclose(basis @ basis.T, np.eye(n_items) - 1 / n_items, atol=1e-10)
+    values, vectors = np.linalg.eigh(laplacian / np.median(np.diag(laplacian)))
+    shares = (values[1:] ** -2 - 0.4**-2).clip(0)
+    expected = vectors[:, 1:] * shares @ vectors[:, 1:].T * n_items / shares.sum()
+    assert_allclose(basis * trend @ basis.T, expected, atol=1e-8)
+
+
+@pytest.mark.parametrize("schedule", ["ladder", "leagues", "random"])
+def test_a_large_graphs_basis_holds_its_slow_modes(schedule):
+    rng, n = np.random.default_rng(0), 300
+    first, other = rng.integers(n, size=(2, 6000))
+    second = {
+        "ladder": (first + 1 + other % 3).clip(max=n - 1),
+        "leagues": np.where(rng.random(6000) < 0.02, other, first // 50 * 50 + other % 50),
+        "random": other,
+    }[schedule]
+    laplacian = laplacian_of(first, second, n)
+    basis = directions_of(laplacian).basis
+    values, vectors = linalg.eigh(laplacian, np.diag(np.diag(laplacian)))
+    n_slow = np.sum(values[1:] < 0.4)
+    assert (n_slow == 0) == (schedule == "random")
+    assert basis.shape[1] == min(n_slow, 32)
+    assert_allclose(basis.T @ basis, np.eye(basis.shape[1]), atol=1e-10)
+    slowest = vectors[:, 1 : 1 + min(n_slow, 16)]
+    slowest = slowest - slowest.mean(axis=0)
+    held = np.linalg.norm(basis.T @ slowest, axis=0) / np.linalg.norm(slowest, axis=0)
+    assert (held > 0.999).all()
