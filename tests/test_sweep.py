@@ -40,6 +40,7 @@ class Design(NamedTuple):
     allowance: float | None = 0.0  # None: every user has independent cells
     reach: int | None = None  # how far apart the items of a row may be
     scale: float = 1.0
+    certainty: float = 1.0  # a factor on the scores, which the slope's variance does not follow
     personal: bool = True
 
 
@@ -57,6 +58,8 @@ DESIGNS = {
     "independent choices": Design(40, (0, 0), 15, allowance=None),
     "independent mixed": Design(40, (0, 50), 9, 2, 2, "probit", True, None),
     "both kinds": Design(90, (2, 7, 50, 150), n_covariates=1, weighted=True),
+    "wide choices": Design(n_pairs=(0, 0, 0), n_choices=7, scale=30),
+    "upsets": Design(20, (2, 3, 3, 4, 60), weighted=True, scale=3, certainty=8),
     "one ranking": Design(20, (300,), 9, 2, 0, weighted=True, allowance=None, personal=False),
     "no components": Design(40, (4, 30), rank=0),
     "16 columns": Design(60, (7, 150), rank=15),
@@ -69,14 +72,16 @@ def draw_population(design, rng):
     shape = design.n_items + design.n_covariates, design.rank + 1
     prior = np.append(1, np.full(design.rank, 1 / max(design.rank, 1))) * design.scale**2
     mean = rng.normal(size=shape) * np.sqrt(prior)
+    mean[:, 0] *= design.certainty
     mean[: design.n_items, 0].sort()  # So that a short reach joins near equals.
+    slope_variance = 0.2 * design.personal / design.certainty**2
     names, link = tuple("abc"[: design.n_covariates]), LINKS[design.link]
     return Population(
         mean=mean.astype(REAL),
         variance=(rng.uniform(0.02, 0.2, shape) * prior).astype(REAL),
         item_prior=prior.astype(REAL),
         typical_user=np.eye(1, shape[1], dtype=REAL)[0],
-        taste_prior=np.append(0.2 * design.personal, np.ones(design.rank)).astype(REAL),
+        taste_prior=np.append(slope_variance, np.ones(design.rank)).astype(REAL),
         quirk_variance=rng.uniform(0.2, 0.8, 1 + len(names)) * design.personal * design.scale**2,
         coefficient_factor=np.zeros((shape[0], len(names))),
         link=link,
@@ -234,7 +239,7 @@ def test_predictions_match_the_dense_model(design):
     mean, variance = moments(unit[first])
     assert_close(model.utilities(*codes[:2]), [mean, np.sqrt(variance)])
     mean, variance = moments(unit[first] - unit[second] + delta @ unit[design.n_items :])
-    assert_close(model.margins(*codes, delta), dense.G(mean, variance, design.link))
+    assert_close(model.margins(*codes, delta, None), dense.G(mean, variance, design.link))
 
 
 @pytest.mark.parametrize(
