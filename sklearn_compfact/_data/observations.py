@@ -13,6 +13,7 @@ from .comparisons import Comparisons, arranged, group_by_user, starts_of
 from .grouping import ChoiceRows
 from .schema import DELTA
 from .table import Table
+from .weights import are_split_ties
 
 # Rows at a time, so that temporaries stay in the cache.
 _BLOCK = 1 << 14
@@ -207,9 +208,13 @@ def softness(table: Table) -> float:
 
     A fraction under a weight above 1 is a share of counted votes, unless all fractions are ties.
     """
-    if (outcome := table.outcome) is None:
+    outcome, weight = table.outcome, table.weight
+    if outcome is None and weight is None:
         return 0.0
-    variance = outcome * (1 - outcome)
-    if table.weight is not None and (variance * (variance - 0.25)).any():
-        variance *= table.weight <= 1
-    return float(np.average(variance, weights=table.weight))
+    variance = np.zeros(len(table)) if outcome is None else outcome * (1 - outcome)
+    if weight is not None:
+        if (variance * (variance - 0.25)).any():
+            variance *= weight <= 1
+        if (halves := weight == 0.5).any() and are_split_ties(table, halves):
+            variance[halves] = 0.25
+    return float(np.average(variance, weights=weight))

@@ -48,7 +48,7 @@ def _user_weights(table: Table, weight: np.ndarray) -> np.ndarray | None:
     return people
 
 
-def _all_cancel(table: Table, rows: np.ndarray) -> bool:
+def are_split_ties(table: Table, rows: np.ndarray) -> bool:
     """Whether each user's wins in these rows undo each other, as the halves of a tie do."""
     part = table.take(rows)
     gap = part.first - part.second + (0.0 if part.delta is None else np.sign(part.delta).sum(1))
@@ -72,7 +72,8 @@ def summarise_weights(table: Table) -> np.ndarray:
     if (people := _user_weights(table, weight)) is not None:
         fractional = np.rint(people) != people
         unpaired = fractional.any() and (
-            sums.finer_than_halves or not _all_cancel(table, fractional[table.user] & (weight > 0))
+            sums.finer_than_halves
+            or not are_split_ties(table, fractional[table.user] & (weight > 0))
         )
         sums = sums._replace(
             varies_within=False,
