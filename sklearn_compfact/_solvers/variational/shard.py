@@ -202,6 +202,10 @@ class Shard(Tallies):
             covariance=np.empty(sizes.sum(), self.data.dtype), covariance_start=starts_of(sizes)
         )
         if len(beliefs.covariance):
+            # The pass rounds the tastes anew, and a fit must not depend on who has looked at it.
+            mean, variance = aligned_zeros((2, *beliefs.mean.shape), self.data.dtype)
+            mean[:], variance[:] = beliefs.mean, beliefs.variance
+            beliefs = beliefs._replace(mean=mean, variance=variance)
             self._run(shared, beliefs, finish=True)
         prior_mean = beliefs.prior_mean[:, :k] - np.eye(1, k, dtype=self.data.dtype)
         return Tastes(
