@@ -1,6 +1,7 @@
 """Plain, dense NumPy versions of the mathematics, which share no code with the package."""
 
 import numpy as np
+import pandas as pd
 from scipy import special, stats
 
 
@@ -85,3 +86,26 @@ def ranked_pairs(utilities, items):
             if utilities[u, i] > utilities[u, j]
         ]
     )
+
+
+def draw_study(kind, rng, n_users=40, n_items=12, each=20):
+    """`X` and `y` in the order shown. `kind` may name "choices", "covariates" and "sampled".
+
+    Each user gives `each` answers: pairs, or choices of one item out of three.
+    """
+    size, n = 3 if "choices" in kind else 2, n_users * each
+    user, start = np.arange(n) // each, rng.integers(n_items, size=(n, 1))
+    shown = (start + rng.integers(1, n_items // 2, size=(n, size)).cumsum(axis=1)) % n_items
+    price = rng.normal(size=(n, size, 2)) * ("covariates" in kind)
+    utility = planted_utilities(n_users, n_items, 2, rng)[user[:, None], shown] - price @ [1, 0.3]
+    best = (utility + rng.gumbel(size=(n, size))).argmax(axis=1)
+    task, loser = np.nonzero(np.arange(size) != best[:, None])
+    left, right = np.sort([best[task], loser], axis=0)
+    X = pd.DataFrame({"user": user[task], "first": shown[task, left], "second": shown[task, right]})
+    if "choices" in kind:
+        X["answer"] = task
+    if "covariates" in kind:
+        X[["delta_price", "delta_wait"]] = price[task, left] - price[task, right]
+    if "sampled" in kind:
+        X["sampled"] = task % 2 == 0
+    return X, 1.0 * (left == best[task])

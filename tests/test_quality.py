@@ -1,11 +1,14 @@
 """The default solver against planted truths and against choix."""
 
+import warnings
+
 import choix
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from reference import draw_votes, log_loss, planted_utilities, ranked_pairs
 from scipy.special import expit
+from sklearn.exceptions import ConvergenceWarning
 
 from sklearn_compfact import PairwiseMatrixFactorization
 from sklearn_compfact.datasets import make_comparisons
@@ -62,14 +65,18 @@ def test_never_worse_than_one_global_ranking(n_users, n_items, rank, size, share
 
 
 @pytest.mark.filterwarnings("ignore:The items fall")
-def test_tiny_and_one_sided_tables_converge():
+def test_tiny_and_one_sided_tables_converge_to_where_a_tight_tolerance_ends():
     rng = np.random.default_rng(0)
     for seed in range(150):
         sizes = rng.choice([1, 3, 10, 40]), rng.choice([2, 5, 30]), 2, rng.choice([3, 30, 1000])
         X, y = make_comparisons(*sizes, scale=rng.choice([0, 1, 50]), random_state=seed)
-        model = PairwiseMatrixFactorization(random_state=0).fit(X, y, rng.choice([1, 3, 100]))
-        assert model.n_iter_ < 500
-        assert np.isfinite(model.predict_proba(X)).all()
+        model, weight = PairwiseMatrixFactorization(random_state=0), rng.choice([1, 3, 100])
+        chances, objective = model.fit(X, y, weight).predict_proba(X), model.loss_curve_[-1]
+        # Where no vote goes against one order, the scale creeps on and the objective rises.
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            model.set_params(tol=1e-5, max_iter=model.n_iter_ + 60).fit(X, y, weight)
+        assert objective < 1.03 * model.loss_curve_[-1], seed
+        assert np.abs(model.predict_proba(X) - chances).mean() < 0.03, seed
 
 
 def test_pairs_from_rankings_are_not_counted_as_independent():

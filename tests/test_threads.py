@@ -10,8 +10,10 @@ import numpy as np
 import pytest
 from joblib import Parallel, delayed
 from numpy.testing import assert_array_equal
+from reference import draw_study
 
 from sklearn_compfact import PairwiseMatrixFactorization
+from sklearn_compfact._engine.threads import PARALLEL_ROWS
 from sklearn_compfact.datasets import make_comparisons
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -45,6 +47,23 @@ def test_one_or_two_threads_give_identical_factors(large, params):
     before = numba.get_num_threads()
     assert_array_equal(factors(large, n_threads=1, **params), factors(large, n_threads=2, **params))
     assert numba.get_num_threads() == before
+
+
+@pytest.mark.parametrize("kind", ["joint", "choices, covariates", "covariates, features"])
+def test_one_or_two_threads_give_identical_predictions(kind):
+    rng, params = np.random.default_rng(0), {"max_iter": 4, "random_state": 0}
+    n_users, n_items, each = (6000, 14, 25) if kind == "joint" else (1500, 100, 80)
+    X, y = draw_study(kind, rng, n_users, n_items, each)
+    if "features" in kind:
+        params["user_features"] = np.arange(n_users), rng.normal(size=(n_users, 3))
+        params["item_features"] = np.arange(n_items), rng.normal(size=(n_items, 3))
+    weight, results = (1 + X["user"] % 3).to_numpy(), []
+    for n_threads in (1, 2):
+        model = PairwiseMatrixFactorization(n_threads=n_threads, fit_position_bias=True, **params)
+        model.fit(X, y, weight)
+        assert model._model.users.history.start[-1] >= PARALLEL_ROWS
+        results.append(np.append(model.predict_proba(X), model.loss_curve_))
+    assert_array_equal(*results)
 
 
 @pytest.mark.filterwarnings("ignore:The items")

@@ -60,6 +60,11 @@ class Components:
         return self.age < self._patience
 
     @property
+    def released(self) -> bool:
+        """Whether the priors have had an update in which they were free to move."""
+        return self.age > self._patience
+
+    @property
     def settled(self) -> bool:
         """Whether the rank is to stay as it is."""
         undecided = self._may_grow and (self._wants_more or self.age < _TURNING_SWEEPS - 1)

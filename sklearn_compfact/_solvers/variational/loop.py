@@ -12,7 +12,7 @@ from ..posterior import Population, Tastes
 from .begin import first_parameters, most_components
 from .components import Components
 from .parameters import Parameters, shared_of
-from .priors import QUIRK
+from .priors import MOST_VARIANCE, QUIRK
 from .regression import Features
 from .repeats import without_copies
 from .shard import Shard, Shards
@@ -30,6 +30,8 @@ _JOINT_ALLOWANCE = 1e8
 _LONE_FREE = 1e-4  # The share of a quirk's variance that is left to a lone user: none to speak of.
 # A warm start looks for further components once the rows have grown by this factor.
 _REGROWTH = 1.25
+# An objective this many times that of the first sweep, or of a guess, has diverged.
+_BLOW_UP = 100
 _STUCK = (
     "did not settle, even with shorter steps, and returns its best state. Try "
     "dtype=numpy.float64, or a larger tol."
@@ -56,12 +58,14 @@ def solve_users(shard: Shard, population: Population, prior_mean: np.ndarray) ->
 
 
 def _as_one_of_many(factors: Factors) -> Factors:
-    """A lone user is the population. Others, if they come, differ as the hyperpriors expect."""
+    """A lone user is the population. Others, if they come, differ by their quirks."""
     population, tastes = factors.population, factors.tastes
-    quirk_variance = np.full_like(population.quirk_variance, QUIRK.size)
+    # One user cannot tell shared scores from quirks, so others' quirks may be as large as those.
+    sizes = np.append(population.item_prior[0], population.mean[population.n_items :, 0] ** 2)
+    quirk_variance = sizes.astype(np.float64).clip(QUIRK.size, MOST_VARIANCE)
     assert tastes.cells
     # The user's utilities are then as certain as the shared scores, and no more.
-    precision = np.full_like(tastes.cells.precision, (1 / _LONE_FREE - 1) / QUIRK.size)
+    precision = np.full_like(tastes.cells.precision, (1 / _LONE_FREE - 1) / quirk_variance[0])
     cells = tastes.cells._replace(
         precision=precision, fit_variance=population.variance[:, 0] / _LONE_FREE**2
     )
@@ -78,7 +82,8 @@ class _Fit:
         self, shards: Shards, settings: Settings, parameters: Parameters, components: Components
     ) -> None:
         self.shards, self.settings, self.size = shards, settings, shards.size
-        self.parameters, self.components, self._best = parameters, components, parameters.copy()
+        self.parameters, self.components = parameters, components
+        self._best = self._last = parameters.copy()
         self.stopping = Stopping(settings.tol, self.size)
         self.losses: list[float] = []
         self._begin_users(from_nothing=components.patient)
@@ -98,16 +103,26 @@ class _Fit:
         self._shared, self._has_sites = self.parameters.shared(damping), True
         return Evidence(*self.shards.total(Shard.sweep, self._shared, *self._follow))
 
-    def measure(self, evidence: Evidence) -> None:
+    def objective(self, evidence: Evidence) -> float | None:
+        """For each unit of weight, or None if the fit has diverged."""
+        if not evidence.is_sound(self.size.n_people):
+            return None
+        loss = (evidence.totals[Sum.LOSS] + self.parameters.divergence(evidence)) / self.size.weight
+        most = _BLOW_UP * max(self.losses[0], 1) if self.losses else np.inf
+        return float(loss) if loss < most else None
+
+    def measure(self, evidence: Evidence, loss: float) -> None:
         moments, parameters = evidence.moments / self.size.n_people, self.parameters
-        objective = evidence.totals[Sum.LOSS] + parameters.divergence(evidence)
-        self.losses.append(float(objective) / self.size.weight)
+        self.losses.append(loss)
         self._mean_offset = moments[-2]
         self.components.observe(parameters, moments)
         gain, fading = evidence.totals[Sum.GAIN], self.components.fading
         self.stopping.observe(parameters, self.losses[-1], gain, fading)
-        if self.stopping.is_best:
-            self._best = parameters.copy()
+        if (
+            self.stopping.is_best
+        ):  # The residual tells what was left to gain before the last update.
+            self._best = self._last
+        self._last = parameters.copy()
 
     def update_shared(self, evidence: Evidence) -> None:
         parameters, n_people, brake = self.parameters, self.size.n_people, self.stopping.brake
@@ -117,6 +132,9 @@ class _Fit:
             gain += parameters.regress_users(*map(np.concatenate, posteriors))
         gain += parameters.learn(evidence, n_people, self.components.patient, brake)
         self.stopping.gained(gain)
+        if not np.isfinite(parameters.mean.sum()):
+            self._follow = ()
+            return  # The next sweep shows the divergence.
         rebase = self.components.revise(parameters, evidence.moments / n_people, n_people)
         if parameters.rank != rank:
             self.stopping.forget()
@@ -125,7 +143,7 @@ class _Fit:
 
     def go_back(self) -> None:
         """Return to the best state so far, and keep its rank."""
-        self.parameters = self._best.copy()
+        self.parameters, self._last = self._best.copy(), self._best
         self.components = Components(self.parameters.rank, self.parameters.rank, 0, 0)
         self._begin_users(from_nothing=False)
 
@@ -136,17 +154,19 @@ class _Fit:
     def run(self, report: Report) -> Record:
         while True:
             evidence = self.update_users()
-            diverged = not evidence.is_sound(self.size.n_people)
-            if diverged or self.stopping.stalled:
+            loss = self.objective(evidence)
+            if loss is None or self.stopping.stalled:
                 hopeful = self.stopping.slow_down()
-                if diverged or not hopeful:
+                if loss is None or not hopeful:
                     self.go_back()
                     if hopeful:
                         continue
                     return Record(self.losses or [np.nan], converged=False, trouble=_STUCK)
                 self.parameters.restart()
-            self.measure(evidence)
-            converged = self.stopping.converged and self.components.settled
+            self.measure(evidence, loss)
+            # Priors that were held back are not at rest until they have been let go.
+            held = self.settings.personal and not self.components.released
+            converged = self.stopping.converged and self.components.settled and not held
             if report(self.losses[-1], self.factors) or converged:
                 return Record(self.losses, converged=True)
             if len(self.losses) >= self.settings.max_iter:
