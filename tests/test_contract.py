@@ -37,7 +37,11 @@ def test_learns_planted_tastes(make, planted):
     assert personal.user_factors_.shape == (150, 2)
     assert personal.item_factors_.shape == (30, 2)
     assert personal.n_iter_ == len(personal.loss_curve_)
-    assert personal.loss_curve_[-1] < personal.loss_curve_[0]
+    curve = personal.loss_curve_
+    if personal.solver == "variational":  # It seeks a stationary point, and not a minimum.
+        assert abs(curve[-1] - curve[-2]) < 1e-3 < abs(curve[1] - curve[0])
+    else:
+        assert curve[-1] < curve[0]
     truth = planted.truth.item_bias + planted.truth.item_factors @ planted.truth.user_factors.mean(
         0
     )
