@@ -247,7 +247,7 @@ class Parameters:
             gradient, step = gradient.clip(max=0), step.clip(max=0)
         move, left = self._variance_momentum.move(gradient, step.clip(-0.5, 0.5), brake)
         growth = np.exp(brake * move[0].clip(-_LONGEST_LOG_STEP, _LONGEST_LOG_STEP))
-        self.slope_variance *= float(growth[0])
+        self.slope_variance = min(self.slope_variance * float(growth[0]), SLOPE.most)
         floor = LEAST_QUIRK_VARIANCE * (self.quirk_variance > 0)
         self.quirk_variance = np.clip(self.quirk_variance * growth[1:], floor, MOST_VARIANCE)
         return left
@@ -299,7 +299,7 @@ class Parameters:
     def rebase(self, change: np.ndarray, of_tastes: np.ndarray) -> None:
         """Multiply the members by `change`, and the tastes by its inverse transpose."""
         self._transform(change)
-        self.slope_variance *= float(of_tastes[0, 0]) ** 2
+        self.slope_variance = min(self.slope_variance * float(of_tastes[0, 0]) ** 2, SLOPE.most)
         if self.user_regressor:
             self.user_regressor.transform(of_tastes)
 

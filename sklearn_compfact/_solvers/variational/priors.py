@@ -14,17 +14,18 @@ MOST_VARIANCE = 1e4
 class Hyperprior(NamedTuple):
     n_assumed: float
     size: float
+    most: float = MOST_VARIANCE
 
     def mackay(self, squares: Any, n_determined: Any) -> Any:
         """MacKay's update: the squared means, over the number of them that the data determine."""
         return np.minimum(
-            (squares + self.n_assumed * self.size) / (n_determined + self.n_assumed), MOST_VARIANCE
+            (squares + self.n_assumed * self.size) / (n_determined + self.n_assumed), self.most
         )
 
     def scoring(self, variance: Any, score: Any, information: Any) -> tuple[Any, Any]:
         """From twice the score and information: the gradient and step in the log variance."""
         gradient = (variance * score + self.n_assumed * (self.size / variance - 1)) / 2
-        gradient = np.where((variance >= MOST_VARIANCE) & (gradient > 0), 0, gradient)
+        gradient = np.where((variance >= self.most) & (gradient > 0), 0, gradient)
         return gradient, 2 * gradient / (
             variance**2 * information + self.n_assumed * (self.size / variance + 1)
         )
@@ -45,7 +46,8 @@ _LOADING = Hyperprior(1, 0.01)
 _COVARIATE_LOADING = 0.3
 # These two have more weight, because a handful of users cannot tell them from noise.
 QUIRK = Hyperprior(4, 0.2)
-SLOPE = Hyperprior(4, 0.05)
+# Slopes that vary by more than their mean would turn the shared score into one more component.
+SLOPE = Hyperprior(4, 0.05, most=1.0)
 # The fixed prior variance of a covariate's shared score, in its own unit: all but flat.
 COEFFICIENT_VARIANCE = 100.0
 
