@@ -75,7 +75,7 @@ def test_tiny_and_one_sided_tables_converge_to_where_a_tight_tolerance_ends():
         # Where no vote goes against one order, the scale creeps on and the objective rises.
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             model.set_params(tol=1e-5, max_iter=model.n_iter_ + 60).fit(X, y, weight)
-        assert objective < 1.03 * model.loss_curve_[-1], seed
+        assert objective < 1.01 * model.loss_curve_[-1] + 0.001, seed
         assert np.abs(model.predict_proba(X) - chances).mean() < 0.03, seed
 
 

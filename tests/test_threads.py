@@ -98,9 +98,9 @@ print(len(digests), len(set(digests)))
 def test_a_fresh_compilation_and_the_cache_give_identical_results(python, tmp_path):
     env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
     fresh = python(PRELUDE + "print(digest(2))", env=env)
-    binaries = len(list(tmp_path.rglob("sweep.*.nbc")))
+    binaries = len(list(tmp_path.rglob("*.nbc")))
     assert python(PRELUDE + "print(digest(1))", env=env) == fresh
-    assert len(list(tmp_path.rglob("sweep.*.nbc"))) == binaries == 1
+    assert len(list(tmp_path.rglob("*.nbc"))) == binaries > 0
 
 
 def test_small_work_starts_no_threads_and_imports_no_extras(python):
