@@ -65,7 +65,8 @@ def _as_one_of_many(factors: Factors) -> Factors:
     quirk_variance = sizes.astype(np.float64).clip(QUIRK.size, MOST_VARIANCE)
     assert tastes.cells
     # The user's utilities are then as certain as the shared scores, and no more.
-    precision = np.full_like(tastes.cells.precision, (1 / _LONE_FREE - 1) / quirk_variance[0])
+    of_cells = np.append(np.full(population.n_items, quirk_variance[0]), quirk_variance[1:])
+    precision = ((1 / _LONE_FREE - 1) / of_cells).astype(tastes.cells.precision.dtype)
     cells = tastes.cells._replace(
         precision=precision, fit_variance=population.variance[:, 0] / _LONE_FREE**2
     )
