@@ -210,10 +210,10 @@ class Parameters:
         # A wide belief flattens the chances, which narrows it: whole steps would swing to and fro.
         variance = self.scores.own_variance(precision)
         self.variance[:, 0] = variance * ((last + 1e-30) / (variance + 1e-30)) ** (1 - damping)
-        # Clipping each score would put kinks in a smooth step along a ladder.
-        along, longest = self.scores.basis @ (step @ self.scores.basis), _LONGEST_SCORE_STEP
-        outside = (step - along).clip(-longest, longest)
-        return gradient, outside + along * (longest / max(np.abs(along).max(), longest))
+        # Clipping suits a few wild scores, but puts kinks in a smooth step along a ladder.
+        clipped = step.clip(-_LONGEST_SCORE_STEP, _LONGEST_SCORE_STEP)
+        shortened = step / max(np.abs(step).max() / _LONGEST_SCORE_STEP, 1)
+        return gradient, clipped if gradient @ clipped >= gradient @ shortened else shortened
 
     def _learn_members(self, evidence: Evidence, patient: bool, brake: float) -> float:
         gradient, precision = (evidence.members[:, k, : self.rank + 1].copy() for k in (0, 1))
