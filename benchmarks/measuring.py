@@ -58,11 +58,22 @@ def named(X: np.ndarray) -> pd.DataFrame:
     return pd.DataFrame({name: names[name].array.take(X[:, k]) for k, name in enumerate(names)})
 
 
+def duration(time: float) -> str:
+    unit, scale = ("s", 1) if time >= 1 else ("ms", 1e3) if time >= 1e-3 else ("µs", 1e6)
+    return f"{time * scale:.3g} {unit}"
+
+
+def header(*names: str) -> list[tuple[str, ...]]:
+    """The first two rows of a Markdown table."""
+    return [names, ("---",) * len(names)]
+
+
 def print_sections(*sections: Callable[[], Iterable[Iterable[str]]]) -> None:
     """Run the sections named on the command line, or all, and print their rows as Markdown."""
     warnings.filterwarnings("ignore", "The items fall|Left out")
     print(hardware())
     by_name = {section.__name__: section for section in sections}
     for name in sys.argv[1:] or by_name:
+        print()
         for row in by_name[name]():
             print("|", " | ".join(row), "|", flush=True)
