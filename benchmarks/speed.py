@@ -10,6 +10,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
@@ -115,6 +116,7 @@ def formula(n_rows: int, model: Any) -> int:
 
 
 def peak_of(n_users: int, n_items: int, n_rows: int) -> Row:
+    warnings.filterwarnings("ignore", "The items fall")
     Model().fit(winner_first(5000, 500, 3, 200_000))  # Enough rows to load the threads' code too.
     X, model = winner_first(n_users, n_items, 8, n_rows), Model()
     forget_peak_memory()
