@@ -101,9 +101,9 @@ def bpr(seen: Any, rank: int, rate: float, ridge: float) -> tuple[Any, Any]:
     return peer.user_factors, peer.item_factors
 
 
-def lightfm(seen: Any, rank: int, ridge: float) -> tuple[Any, Any]:
+def lightfm(seen: Any, rank: int, rate: float, ridge: float) -> tuple[Any, Any]:
     options = {"user_alpha": ridge, "item_alpha": ridge, "random_state": 0}
-    peer = LightFM(rank, loss="bpr", **options).fit(seen, epochs=60)
+    peer = LightFM(rank, learning_rate=rate, loss="bpr", **options).fit(seen, epochs=60)
     users = np.column_stack([peer.user_embeddings, np.ones(seen.shape[0])])
     return users, np.column_stack([peer.item_embeddings, peer.item_biases])
 
@@ -111,8 +111,8 @@ def lightfm(seen: Any, rank: int, ridge: float) -> tuple[Any, Any]:
 PEERS = {
     "EASE": (ease, [(30, 100, 200, 400, 1000)]),
     "implicit's ALS": (als, [(16, 32, 64), (3, 10, 30, 100), (1, 3, 10)]),
-    "LightFM's BPR": (lightfm, [(10, 32, 64), (0, 1e-5)]),
-    "implicit's BPR": (bpr, [(10, 32, 64), (0.01, 0.05), (0.002, 0.01)]),
+    "LightFM's BPR": (lightfm, [(10, 32, 64), (0.02, 0.05), (0, 1e-5, 1e-4)]),
+    "implicit's BPR": (bpr, [(10, 32, 64), (0.01, 0.05), (0.002, 0.01, 0.03)]),
 }
 
 
@@ -132,7 +132,7 @@ def clicks() -> Rows:
         return Model().fit(convert.from_interactions(seen, random_state=0).X)
 
     yield from header("Model", "Settings tried", "NDCG@10", "One fit", "All fits")
-    ours(seen[:50])  # Compiles.
+    ours(seen[:150])  # Enough rows to compile the threads' code too.
     model, took = timed(ours, seen)
     score = ndcg_at_k(test, model.recommend(model.users_))
     yield "`from_interactions` and the default", "1", f"{score:.3f}", duration(took), duration(took)
