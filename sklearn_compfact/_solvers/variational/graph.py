@@ -17,6 +17,9 @@ from ..._data.comparisons import Comparisons
 _MOST_MODES = 32
 # A mode is slow below this eigenvalue of the normalised Laplacian, whose mean eigenvalue is 1.
 _SLOW = 0.4
+# A long tail of rare items holds thousands of mildly slow modes, which the prior pins anyway. So
+# modes are sought only if the slowest is below this number over the number of items.
+_WORTH_SEEKING = 400
 # Rows enough to show the graph's shape: in all, and for each item.
 _SAMPLE_ROWS, _SAMPLE_DEGREE = 200_000, 20
 # The search for slow modes stops after this many multiplications, which take a few seconds.
@@ -82,7 +85,7 @@ def _slow_modes(laplacian: sparse.csr_array) -> np.ndarray:
     levels = sparse.csr_array(
         (np.sqrt(degree / np.bincount(group, degree)[group]), group, np.arange(n_items + 1))
     )
-    rng, work = np.random.default_rng(0), 0.0
+    rng, work, probing = np.random.default_rng(0), 0.0, True
     block, values = rng.normal(size=(n_items, 1)), np.array([_SLOW])
     while work < _MOST_WORK:
         last = values
@@ -94,11 +97,12 @@ def _slow_modes(laplacian: sparse.csr_array) -> np.ndarray:
         block = block @ turn
         if not len(values) or values[0] > _SLOW:
             break
-        if work == n_steps * matrix.nnz:  # One probe has shown that there are slow modes.
+        if probing and values[0] < _WORTH_SEEKING / n_items:
             block, values = rng.normal(size=(n_items, _MOST_MODES)), np.array([_SLOW])
+            probing = False
         elif len(last) == len(values) and (values > 0.9 * last)[: len(values) // 2 + 1].all():
             break
-    return root @ block[:, : np.sum(values < _SLOW)]
+    return root @ block[:, : 0 if probing else np.sum(values < _SLOW)]
 
 
 def _item_part(laplacian: sparse.csr_array, cross: np.ndarray) -> np.ndarray:
