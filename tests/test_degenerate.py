@@ -75,6 +75,14 @@ def test_one_ranking_of_a_thousand_items_keeps_its_order():
     assert spearmanr(-fit(X, y).item_bias_[order], np.arange(1000)).statistic > 0.999
 
 
+@pytest.mark.xfail(reason="The order stays in a component, which a newcomer does not get.")
+@pytest.mark.parametrize(("n_users", "n_items"), [(2, 20), (5, 100)])
+def test_an_order_that_a_few_users_share_is_a_newcomers_too(n_users, n_items):
+    model = fit([(u, i, j) for u in range(n_users) for j in range(n_items) for i in range(j)])
+    assert model.rank_ == 0
+    assert model.predict_preference(-1, 0, n_items - 1) > 0.95
+
+
 def test_a_hundred_covariates(planted):
     rng = np.random.default_rng(0)
     delta, coefficients = rng.normal(size=(3000, 100)), rng.normal(0, 0.2, 100)
