@@ -215,7 +215,7 @@ class IndependentUser(User):
         d, m = a @ mean - v * self.last_alpha, (freed**2 * self.M[cells]).sum(axis=1)
         self.last_alpha, self.tau, _, n, loss = pair_sites(d, v, m, self.mass[: len(a)], world)
         message = (n * self.tau)[:, None] / (1 + self.tau[:, None] * parts[:, ::-1])
-        h = np.bincount(cells.ravel(), message.ravel(), len(mean)) + message[:, 0] @ delta**2
+        h = np.bincount(cells.ravel(), message.ravel(), len(mean)) + message.min(1) @ delta**2
         return a.T @ (n * self.last_alpha), h, loss, a.T * (n * self.tau) @ a
 
     def observe_choices(self, mean, free, world):

@@ -19,7 +19,7 @@ DRAW_VECTORS = 2
 N_DRAWS = DRAW_VECTORS * LANES
 # Users read different stretches of the table of draws, so that their errors cancel.
 N_NOISE_ROWS = 1024
-# Odds past exp(30) change no answer, and their sums stay far from overflow.
+# Keeps sums of odds far from overflow. Losers that are all this far ahead share the chance equally.
 _LEAST_MARGIN = -30.0
 
 

@@ -65,16 +65,16 @@ def _match_moments(link: int, batch: np.ndarray, size: int, correlation: Any) ->
         # The members' variance is averaged over, which flattens the chance but not the force.
         shrink = one / (one + flattening * variance)
         gain = np.sqrt(one + flattening * shrink * of_members)
-        alpha = -gain * rise * slope
+        omega = -gain * rise * slope
         beta = gain * max(curvature + bend * slope, real(0.25) * curvature)
         left = max(one - beta * variance, real(0.01))
         set_number(batch, PRECISION + t, beta / left)
-        set_number(batch, FORCE + t, alpha)
+        set_number(batch, FORCE + t, omega)
         set_number(batch, VOTES + t, votes)
 
-        divergence = (alpha * alpha - beta) * variance - logarithm(left) + beta * of_members
+        divergence = (omega * omega - beta) * variance - logarithm(left) + beta * of_members
         loss += votes * (gain * value - real(0.5) * divergence)
-        scale_gradient -= votes * shrink * (alpha * mean - beta * of_members)
+        scale_gradient -= votes * shrink * (omega * mean - beta * of_members)
         scale_hessian += votes * beta * (shrink * mean) ** 2
         repeat_residual += (one - unit) * slope * slope * to_residual
     sums = loss, scale_gradient, scale_hessian, repeat_residual

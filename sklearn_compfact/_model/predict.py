@@ -120,7 +120,7 @@ def moments(
 ) -> tuple[float, float]:
     """The mean and variance of the first `n_terms` terms, of which `n_items` are items."""
     members, real = common.members, common.members.dtype.type
-    taste, doubt = (
+    taste, taste_variance = (
         load(known.users, _place(known.users, user), lanes),
         load(known.users, _place(known.users, user) + 1, lanes),
     )
@@ -152,7 +152,7 @@ def moments(
                 weight * weight * free * number(common.quirk_variance, max(t - n_items + 1, 0))
             )
         most_free = max(most_free, free * real(t < n_items))
-    variance = np.float64(from_quirks + total(from_members * (taste * taste + doubt)))
+    variance = np.float64(from_quirks + total(from_members * (taste * taste + taste_variance)))
     if is_joint:
         store(terms.loadings, 0, uncertain)
         variance += _joint_variance(
@@ -161,7 +161,7 @@ def moments(
     else:
         # The fits' own variances come from the taste's full covariance, of which the table has
         # only the diagonal. That matters as far as the cells have been observed.
-        from_taste = total(doubt * uncertain * uncertain)
+        from_taste = total(taste_variance * uncertain * uncertain)
         variance += from_taste + (1 - most_free) * (from_fits - from_taste) * (n_items > 0)
     return np.float64(mean + total(taste * loadings)), max(variance, 0.0)
 

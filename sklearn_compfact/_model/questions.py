@@ -107,8 +107,8 @@ def user_questions(
     # How each utility covaries with the taste, in the units of the items' utilities.
     reach = loadings @ (covariance[:, :n_columns] @ _spread(population))
     size = min(len(candidates), max(_SHORTLIST, 2 * isqrt(2 * n)))
-    doubt = np.square(reach - reach.mean(axis=0)).sum(axis=1) + 1e-9 * free
-    short = np.sort(np.argpartition(-doubt, size - 1)[:size])
+    uncertainty = np.square(reach - reach.mean(axis=0)).sum(axis=1) + 1e-9 * free
+    short = np.sort(np.argpartition(-uncertainty, size - 1)[:size])
     items, loadings, free, reach = candidates[short], loadings[short], free[short], reach[short]
 
     gram = loadings @ covariance @ loadings.T + np.diag(free * population.quirk_variance[0])

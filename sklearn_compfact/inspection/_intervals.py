@@ -53,7 +53,7 @@ def _residuals(votes: Votes, model: Pooled, parameters: np.ndarray) -> _Residual
             y, p = votes.outcome[rows], probability(design.margins(parameters), model.probit)
             tied += design.item_totals(votes.count[rows] * y * (1 - y))
             variance += design.item_totals(votes.count[rows] * p * (1 - p))
-    # Not less than the prior's share, or an item with only ties would have no doubt left.
+    # Not less than the prior's share, or an item with only ties would have no uncertainty left.
     least = _PRIOR_VARIANCE / (variance + _PRIOR_VARIANCE)
     return _Residuals(slope, curvature, np.maximum(1 - tied / (variance + _PRIOR_VARIANCE), least))
 
@@ -90,7 +90,7 @@ def scatter_of(
 ) -> Scatter:
     """`bread` inverts `hessian`. `draws`, from each way's bootstrap, replace the sandwich."""
     n, residuals = votes.design.n_items, _residuals(votes, model, parameters)
-    # Scores less a mean weighted by information: the doubt about a rare item stays its own.
+    # Scores less a mean weighted by information: the uncertainty about a rare item stays its own.
     centre = hessian.diagonal()[:n] * linked
     centre /= centre.sum()
     bread = bread[:n] - centre @ bread[:n]

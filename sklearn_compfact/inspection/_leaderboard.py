@@ -167,9 +167,9 @@ def leaderboard(
         draws = bootstrap(model, votes.weight, parameters, ways, seeds, n_jobs, bool(verbose))
     scatter = scatter_of(votes, model, parameters, hessian, bread, linked, ways, confidence, draws)
 
-    score, doubt = parameters[:n], scatter.half_widths()
-    n_above = n - np.searchsorted(np.sort(score - doubt), score + doubt, side="right")
-    n_below = np.searchsorted(np.sort(score + doubt), score - doubt, side="left")
+    score, width = parameters[:n], scatter.half_widths()
+    n_above = n - np.searchsorted(np.sort(score - width), score + width, side="right")
+    n_below = np.searchsorted(np.sort(score + width), score - width, side="left")
     centre = linked / linked.sum() if fixed is None else np.eye(1, n, fixed)[0]
     unit = _ELO_UNIT * (_PROBIT_UNIT if probit else 1) if elo else 1
     score, margin = origin + unit * (score - centre @ score), unit * scatter.half_widths(centre)

@@ -52,7 +52,7 @@ def _for_users(scenario: Offers, users: np.ndarray) -> Offers:
 
 
 def _logit_variance(model: Model, scenario: Offers) -> np.ndarray:
-    """Of each share's log-odds, from the doubt about the shared scores, by the delta method."""
+    """Of each share's log-odds, from the shared scores' variance, by the delta method."""
     population, n = model.population, len(scenario.item)
     nudged = _for_users(scenario, np.full(n + 1, -1, np.int32))
     nudged = nudged._replace(log_share=_NUDGE * np.eye(n + 1, n).ravel())
@@ -86,7 +86,7 @@ def _shares(
         squares += weights[block] @ chances**2
     sampling = (squares - share**2).clip(0) * (weights @ weights)
     sampling /= np.maximum(share * (1 - share), 1e-6) ** 2
-    # The doubt about the scores includes the sampling of the fit's users, but not of those picked.
+    # The scores' variance includes the sampling of the fit's users, but not of those picked.
     return share, np.sqrt(np.maximum(_logit_variance(model, scenario), sampling))
 
 

@@ -83,7 +83,7 @@ def solve(
         balance = float(fisher_information(settings.link, 1.0)) * gamma / 4
     radius = _radius(objective, point, settings.incoherence)
     evaluate = partial(balanced_objective, objective, alpha, balance)
-    stiffness = 4 * float(fisher_information(settings.link, 0.0)) * gamma
+    curvature = 4 * float(fisher_information(settings.link, 0.0)) * gamma
     # The paper has no biases. Every row bears on them, so they take steps of their own.
     steps = 0.5 / objective.curvature(np.zeros_like(point), alpha)
     n_factors = (data.n_users + data.n_items) * objective.rank
@@ -106,7 +106,7 @@ def solve(
     losses: list[float] = []
     converged, trouble, shrink, best = False, "", 1.0, (first_value, projected)
     while len(losses) < settings.max_iter and not (converged or trouble):
-        automatic = 1 / (stiffness * sigma + alpha / data.weight + 1e-12)
+        automatic = 1 / (curvature * sigma + alpha / data.weight + 1e-12)
         with np.errstate(over="ignore", invalid="ignore"):
             steps[:n_factors] = rate or automatic
             trial = point - shrink * steps * slope

@@ -204,7 +204,8 @@ def observe_pairs(
             for t in range(size):
                 delta = number(layout.delta, (row + t + 1) * n_covariates + c - n)
                 own.gradient[c] += delta * number(batch, VOTES + t) * number(batch, FORCE + t)
-                own.curvature[c] += delta * delta * number(sides, _MESSAGE + t)
+                lesser = min(number(sides, _MESSAGE + t), number(sides, _MESSAGE + BATCH + t))
+                own.curvature[c] += delta * delta * lesser
     return totals
 
 
@@ -219,7 +220,7 @@ def _add_choice(
     n: int,
 ) -> None:
     """Add one choice's expected gradient, and the diagonal of its Hessian, to the cells'."""
-    (row, size), (force, stiffness), zero = rows, scales, cells.mean.dtype.type(0)
+    (row, size), (force, curvature), zero = rows, scales, cells.mean.dtype.type(0)
     # One item is in every row: the winner of a choice, or the loser that is named the worst.
     side = np.int64(layout.pairs[2 * row] != layout.pairs[2 * (row + size - 1)])
     common, others = layout.pairs[2 * row + side], zero
@@ -230,16 +231,16 @@ def _add_choice(
         own.gradient[loser] -= force * chance
         other = winner if side else loser
         if other != common:
-            own.curvature[other] += stiffness * (chance - choice.mean_product(cells.chances, j, j))
+            own.curvature[other] += curvature * (chance - choice.mean_product(cells.chances, j, j))
             others += chance
-    own.curvature[common] += stiffness * max(others - others * others, zero)
+    own.curvature[common] += curvature * max(others - others * others, zero)
     for k in range(layout.delta.shape[1]):
         mean = square = zero
         for j in range(row, row + size):
             mean += sites.row_precision[j] * layout.delta[j, k]
             square += sites.row_precision[j] * layout.delta[j, k] ** 2
         own.gradient[n - layout.delta.shape[1] + k] += force * mean
-        own.curvature[n - layout.delta.shape[1] + k] += stiffness * max(square - mean * mean, zero)
+        own.curvature[n - layout.delta.shape[1] + k] += curvature * max(square - mean * mean, zero)
 
 
 @step
@@ -304,6 +305,7 @@ def _weigh_columns(
         weight += q
         curvature += number(own.curvature, c)
     centre /= weight
+    # A little over 2, so that rounding leaves a constant column's spread positive.
     spread = squares * real(2.0001) / weight - centre * centre * real(2) + real(1e-30)
     eigenvalue = _mean_square_gap(user, layout, sites, cells, lanes) / spread
     free = min(weight / (curvature + real(1e-30)), real(1))  # Its mean over the cells.
@@ -341,7 +343,7 @@ def weigh_cells(
     n_items, log_determinant = n - layout.delta.shape[1], real(0)
     for c in range(whole(n)):
         h, s2 = number(own.curvature, c) + real(_LEAST_PRECISION), number(cells.quirk_variance, c)
-        # A precision that fell at once would free the cell, which would raise it again.
+        # A precision that fell at once would free a quirk, which would raise it again.
         h = max(h, (h + number(sites.cell_precision, start + c)) * real(0.5) * (s2 > 0))
         free = real(1) / (real(1) + s2 * h)
         log_determinant -= _if_below(c, n, logarithm(free))

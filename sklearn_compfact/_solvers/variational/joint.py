@@ -281,7 +281,7 @@ def observe_choices(
 
 @step
 def move_sites(user: int, n: int, shared: Shared, sites: Sites, cells: Cells, own: Joint) -> Any:
-    """Move the joint site towards the new one. Return the nats at stake."""
+    """Move the joint site towards the new one. Return twice the nats that were left to gain."""
     real, n_vectors = cells.mean.dtype.type, vectors_for(n)
     stride, start, damping = LANES * n_vectors, sites.joint_start[user], real(shared.damping)
     gradient = own.product  # Of the change in the site, at the mean.
@@ -326,7 +326,7 @@ def add_hessian(
 
 
 @step
-def keep_cells(
+def write_posterior(
     user: int,
     n: int,
     layout: Layout,

@@ -18,7 +18,7 @@ class Momentum:
 
     def __init__(self, shape: tuple[int, int], dtype: np.dtype) -> None:
         self.velocity, self.last = np.zeros(shape, dtype), np.zeros(shape, dtype)
-        self.stride, self.decrement = np.ones(shape[1], dtype), np.zeros(shape[1], dtype)
+        self.step_length, self.decrement = np.ones(shape[1], dtype), np.zeros(shape[1], dtype)
 
     def move(
         self, gradient: np.ndarray, step: np.ndarray, brake: np.ndarray | float
@@ -27,14 +27,14 @@ class Momentum:
         decrement = _columns_dot(gradient, step).clip(0)
         # A step that undoes the last one shows that the last one was too long.
         repeated = _columns_dot(gradient, self.last) / (self.decrement + 1e-5)
-        self.stride = (self.stride / (1 - repeated).clip(0.8, 3)).clip(0.05, 1)
+        self.step_length = (self.step_length / (1 - repeated).clip(0.8, 3)).clip(0.05, 1)
         downhill = _columns_dot(gradient, self.velocity)
         ratio = np.minimum(decrement, self.decrement) / (
             np.maximum(decrement, self.decrement) + 1e-30
         )
         momentum = (np.minimum(ratio, _MOST_MOMENTUM) * (downhill > 0) * brake).astype(step.dtype)
         self.velocity *= momentum
-        self.velocity += step * self.stride
+        self.velocity += step * self.step_length
         self.last, self.decrement = step, decrement
         gain = (decrement + momentum * downhill) / (1 - momentum)
         return self.velocity, float(gain.sum()) / 2
@@ -44,4 +44,4 @@ class Momentum:
         shares = change**2 / ((change**2).sum(axis=0) + 1e-30)
         self.velocity, self.last = self.velocity @ change, self.last @ change
         self.decrement = self.decrement @ shares
-        self.stride = np.where(shares.any(axis=0), self.stride @ shares, 1)
+        self.step_length = np.where(shares.any(axis=0), self.step_length @ shares, 1)

@@ -22,12 +22,13 @@ from .scores import Scores
 from .state import Evidence, Shared, Sum
 
 # No Newton step on a log variance is longer than this, since its curvature is only an average.
-_LONGEST_LOG_STEP = 0.7
+# Momentum may lengthen it to the second.
+_LONGEST_LOG_STEP, _LONGEST_LOG_MOVE = 0.5, 0.7
 # Nor is one on a score, where the logistic's curvature can vanish.
 _LONGEST_SCORE_STEP = 4.0
 # Steps on the log scale. A shorter one is not worth a pass over the sites, and the added curvature
 # keeps a handful of rows from calling for the longest.
-_LEAST_SCALE_STEP, _LONGEST_SCALE_STEP, _SCALE_STIFFNESS = 0.03, 0.3, 10.0
+_LEAST_SCALE_STEP, _LONGEST_SCALE_STEP, _SCALE_CURVATURE = 0.03, 0.3, 10.0
 
 
 def shared_of(population: Population, damping: float, basis: np.ndarray | None = None) -> Shared:
@@ -184,7 +185,7 @@ class Parameters:
         offsets, prior = self.offsets(), np.append(self.dtype.type(1), self.loading_prior)
         pull, least = gradient + precision * offsets, prior * patient
         if self.item_regressor:  # A prior is no surer than the regression that gives its mean.
-            least = np.maximum(least, self.item_regressor.doubt)
+            least = np.maximum(least, self.item_regressor.mean_variance)
         for _ in range(2):
             variance = 1 / (precision + 1 / prior)
             determined = np.einsum("ik,ik->k", variance, precision)
@@ -245,8 +246,9 @@ class Parameters:
         self._scale_gradient += 2 * gradient[0, 1:].sum()
         if patient:  # Quirks would take up what the components are about to explain.
             gradient, step = gradient.clip(max=0), step.clip(max=0)
-        move, left = self._variance_momentum.move(gradient, step.clip(-0.5, 0.5), brake)
-        growth = np.exp(brake * move[0].clip(-_LONGEST_LOG_STEP, _LONGEST_LOG_STEP))
+        step = step.clip(-_LONGEST_LOG_STEP, _LONGEST_LOG_STEP)
+        move, left = self._variance_momentum.move(gradient, step, brake)
+        growth = np.exp(brake * move[0].clip(-_LONGEST_LOG_MOVE, _LONGEST_LOG_MOVE))
         self.slope_variance = min(self.slope_variance * float(growth[0]), SLOPE.most)
         floor = LEAST_QUIRK_VARIANCE * (self.quirk_variance > 0)
         self.quirk_variance = np.clip(self.quirk_variance * growth[1:], floor, MOST_VARIANCE)
@@ -293,8 +295,8 @@ class Parameters:
         """
         loadings, scores = self.offsets()[:, 1:], self.offsets()[:, 0]
         forces = self.scores.prior_force(loadings.astype(np.float64))
-        stiffness = n_people * np.eye(self.rank) + loadings.T @ forces
-        return np.linalg.solve(stiffness, n_people * mean_taste - scores @ forces)
+        curvature = n_people * np.eye(self.rank) + loadings.T @ forces
+        return np.linalg.solve(curvature, n_people * mean_taste - scores @ forces)
 
     def rebase(self, change: np.ndarray, of_tastes: np.ndarray) -> None:
         """Multiply the members by `change`, and the tastes by its inverse transpose."""
@@ -311,7 +313,7 @@ class Parameters:
         """
         gradient = min(-evidence.totals[Sum.SCALE_GRADIENT], self._scale_gradient)
         growth = min(
-            gradient / (evidence.totals[Sum.SCALE_HESSIAN] + _SCALE_STIFFNESS), _LONGEST_SCALE_STEP
+            gradient / (evidence.totals[Sum.SCALE_HESSIAN] + _SCALE_CURVATURE), _LONGEST_SCALE_STEP
         )
         room = np.log(MOST_VARIANCE / max(self.quirk_variance.max(), self.item_prior.max())) / 2
         if (growth := min(growth, room)) < _LEAST_SCALE_STEP or not self._start.personal:

@@ -45,7 +45,9 @@ class Regressor:
         self._n_steps = int(np.clip(_WORK / max(self._design.size, 1), 1, _MOST_STEPS))
         self._coefficients = self._variance = np.zeros((n_features, 0), self._dtype)
         self._fitted = self._means = np.zeros((n_rows, 0), self._dtype)
-        self.doubt = np.zeros_like(prior)  # the mean variance of the last update's predictions
+        self.mean_variance = np.zeros_like(
+            prior
+        )  # the mean variance of the last update's predictions
         self.extend(prior)
 
     def _explaining(self, variance: np.ndarray) -> np.ndarray:
@@ -126,10 +128,10 @@ class Regressor:
         posterior = self._variance / (1 + self._variance * precision)
         self._solve(gradient, weight, posterior)
 
-        doubt = design.squares_times(posterior)
-        doubt /= 1 - np.minimum(doubt * weight, _MOST_LEVERAGE)
-        doubt = np.minimum(doubt, design.squares_times(self._variance), out=doubt)
-        self.doubt = np.einsum("ik->k", doubt) / len(doubt)
-        change = self._fitted - doubt * unexplained() - self._means
+        variance = design.squares_times(posterior)
+        variance /= 1 - np.minimum(variance * weight, _MOST_LEVERAGE)
+        variance = np.minimum(variance, design.squares_times(self._variance), out=variance)
+        self.mean_variance = np.einsum("ik->k", variance) / len(variance)
+        change = self._fitted - variance * unexplained() - self._means
         self._means = self._means + float(step) * change
         return float(np.einsum("ik,ik,ik->", weight, change, change)) / 2

@@ -64,8 +64,8 @@ def has_joint_cells(data: Comparisons, allowance: float) -> np.ndarray:
 class Shard(Tallies):
     """Some users' comparisons, and what is believed about those users.
 
-    `people` is how many people each user stands for, `softness` the mean of ``y (1 - y)``, and
-    `first_user` the number of users in the shards before this one.
+    `people` is how many people each user stands for, and `softness` the mean of ``y (1 - y)``.
+    The attribute `first_user` is the number of users in the shards before this one.
     """
 
     sites: Sites

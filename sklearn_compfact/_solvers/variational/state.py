@@ -34,7 +34,7 @@ class Sites(NamedTuple):
     """
 
     row_precision: np.ndarray  # (n_rows,): on the margin, for one vote. In a choice, the chance.
-    row_force: np.ndarray  # (n_rows,): the gradient, at 0 if cells are joint, else at the mean
+    row_force: np.ndarray  # (n_rows,): the gradient: nu, at 0, if cells are joint; else omega
     cell_precision: np.ndarray  # (n_cells,): on the utility, for users with independent cells
     cell_pull: np.ndarray  # (n_cells,): the quirk over its variance, were the fit 0
     joint: np.ndarray  # for each other user, a row of precisions for each cell, then the shifts
@@ -84,8 +84,8 @@ class Cells(NamedTuple):
 
     member: np.ndarray  # (n,): each cell's code
     quirk_variance: np.ndarray  # (n,)
-    member_variance: np.ndarray  # (n,): of the fit, from the uncertainty in the loadings
-    loadings: np.ndarray  # (n, width): F
+    member_variance: np.ndarray  # (n,): M, of the fit, from the uncertainty in the loadings
+    loadings: np.ndarray  # (n, width): F. For independent cells it becomes the centred F gamma.
     variances: np.ndarray  # (n, width): of the loadings
     weighted: np.ndarray  # (n, width): T = W F, where W is the precision on the fits
     solved: np.ndarray  # (n, width): T times the taste's covariance

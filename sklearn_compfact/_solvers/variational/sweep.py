@@ -182,7 +182,7 @@ def sweep_joint(
                     loss = joint.observe_choices(user, n, layout, choices, shared, cells, own)
                 gain = joint.move_sites(user, n, shared, sites, cells, own)
             if finish:
-                joint.keep_cells(user, n, layout, shared, sites, beliefs, cells, own, lanes)
+                joint.write_posterior(user, n, layout, shared, sites, beliefs, cells, own, lanes)
                 continue
             divergence += add_evidence(user, n, shared, beliefs, cells, out, lanes)
             people = beliefs.person_weight[row_for(beliefs.person_weight, user)]
