@@ -17,7 +17,7 @@ X, y, _, _ = convert.from_choices(purchases, user="id", chosen="choice")
 
 # The answer column of X keeps the three pairs of one purchase in one fold.
 model = PairwiseMatrixFactorizationCV(3, random_state=0).fit(X, y)
-for rank, score in enumerate(model.cv_results_["mean_test_score"]):
+for rank, score in enumerate(model.cv_results_["mean_test_choice"]):
     print(f"Held-out log-loss of a purchase with n_components={rank}: {-score:.3f}")
 print(f"Picked {model.n_components_}.")
 

@@ -83,12 +83,16 @@ class _Test:
             alone = -1 - np.arange(len(answer))
             self.rows = replace(self.rows, answer=np.where(whole[answer], answer, alone))
 
-    def loss(self, model: Model, settings: Settings) -> float:
+    def losses(self, model: Model, settings: Settings) -> tuple[float, float]:
+        """The log-loss of a pair, and that of a whole answer."""
         model = self.described.completed(model)
         if self.lessons is not None and settings.personal:
             model = fold_in(model, self.lessons, "replace")
         user = model.user_codes(Column(self.user, None, Place("X")))
-        return answer_log_loss(model, self.rows, user)
+        of_pair = answer_log_loss(model, replace(self.rows, answer=None), user)
+        if self.rows.answer is None:
+            return of_pair, of_pair
+        return of_pair, answer_log_loss(model, self.rows, user)
 
 
 def _path_losses(
@@ -99,8 +103,8 @@ def _path_losses(
     ranks: list[int],
     settings: Settings,
     n_threads: int | None,
-) -> list[float]:
-    """The held-out log-loss of each rank, from the highest down: each fit starts the next."""
+) -> list[tuple[float, float]]:
+    """The held-out losses of each rank, from the highest down: each fit starts the next."""
     with ThreadLimit(n_threads):
         codes = np.arange(len(table.users))
         described = _renamed(described, codes, table.users.ids)
@@ -110,7 +114,7 @@ def _path_losses(
             raise ValueError("X has too few rows to cross-validate: a fold came out empty.")
         problem = Problem(train, settings, described.rows(train.items, train.users))
         test = _Test(table, split, described, introduce, settings.seed)
-        losses: list[float] = []
+        losses: list[tuple[float, float]] = []
         model: Model | None = None
         for rank in reversed(ranks):
             # A fit that kept no more components than this rank allows is this rank's fit too.
@@ -118,9 +122,21 @@ def _path_losses(
                 lower = _at_rank(settings, rank)
                 start = problem.warm_start(model, lower) if model and rank else None
                 model, _ = problem.solve(lower, start)
-                loss = test.loss(model, lower)
+                loss = test.losses(model, lower)
             losses.append(loss)
     return losses[::-1]
+
+
+def _columns(name: str, scores: np.ndarray) -> dict[str, np.ndarray]:
+    """Summarise scores of shape (n_folds, n_ranks), under scikit-learn's names."""
+    mean, std = scores.mean(axis=0), scores.std(axis=0)
+    return {
+        **{f"split{k}_test_{name}": score for k, score in enumerate(scores)},
+        f"mean_test_{name}": mean,
+        f"std_test_{name}": std,
+        f"sem_test_{name}": std / np.sqrt(max(len(scores) - 1, 1)),
+        f"rank_test_{name}": rankdata(-mean, method="min").astype(np.int64),
+    }
 
 
 class PairwiseMatrixFactorizationCV(BaseFactorization):
@@ -149,9 +165,10 @@ class PairwiseMatrixFactorizationCV(BaseFactorization):
     n_components_ : int
         The rank picked.
     cv_results_ : dict of ndarray
-        A row for each rank: ``param_n_components``, and the negated log-loss in
+        A row for each rank: ``param_n_components``, and the negated log-loss of a pair in
         ``split<k>_test_score``, ``mean_test_score``, ``std_test_score``, ``sem_test_score``
-        (the standard error) and ``rank_test_score``.
+        (the standard error) and ``rank_test_score``. The columns that end in ``choice`` instead
+        hold that of a whole answer, which picks the rank. For plain pairs the two are equal.
 
     It also has every attribute of `PairwiseMatrixFactorization`.
 
@@ -259,8 +276,9 @@ class PairwiseMatrixFactorizationCV(BaseFactorization):
                 for losses in results_of(jobs, self.n_jobs):
                     scores.append(-np.array(losses))
                     advance("")
-            mean, std = np.mean(scores, axis=0), np.std(scores, axis=0)
-            error = std / np.sqrt(max(len(scores) - 1, 1))
+            of_pairs, of_answers = np.moveaxis(np.array(scores), -1, 0)
+            results = _columns("score", of_pairs) | _columns("choice", of_answers)
+            mean, error = results["mean_test_choice"], results["sem_test_choice"]
             rank = ranks[int(np.argmax(mean >= mean.max() - error[mean.argmax()]))]
             final = _at_rank(settings, rank)
             self._fit_with(
@@ -271,12 +289,5 @@ class PairwiseMatrixFactorizationCV(BaseFactorization):
                 **self._callback_data(X, y, sample_weight),
             )
         self.n_components_ = rank
-        self.cv_results_ = {
-            "param_n_components": np.array(ranks),
-            **{f"split{k}_test_score": score for k, score in enumerate(scores)},
-            "mean_test_score": mean,
-            "std_test_score": std,
-            "sem_test_score": error,
-            "rank_test_score": rankdata(-mean, method="min").astype(np.int64),
-        }
+        self.cv_results_ = {"param_n_components": np.array(ranks), **results}
         return self

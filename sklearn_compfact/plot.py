@@ -230,8 +230,9 @@ class RankSelectionDisplay(_Display):
         return cls(estimator.cv_results_, estimator.n_components_).plot(ax)
 
     def _draw(self, ax: Any) -> None:
-        ranks, loss = self.cv_results["param_n_components"], -self.cv_results["mean_test_score"]
-        ax.errorbar(ranks, loss, self.cv_results["sem_test_score"], fmt="o-", ms=4, capsize=2)
+        name = "choice" if "mean_test_choice" in self.cv_results else "score"  # Format 1 has one.
+        ranks, loss = self.cv_results["param_n_components"], -self.cv_results[f"mean_test_{name}"]
+        ax.errorbar(ranks, loss, self.cv_results[f"sem_test_{name}"], fmt="o-", ms=4, capsize=2)
         ax.axvline(self.picked, color="C1", linestyle="--", label=f"Picked: {self.picked}")
         ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
         ax.set(xlabel="n_components", ylabel="Held-out log-loss")

@@ -329,7 +329,7 @@ def test_searches_pipelines_and_the_cv_estimator_score_answers(study):
     search = GridSearchCV(pipeline, grid, scoring=scorer, cv=folds).fit(X, y)
     path = PairwiseMatrixFactorizationCV([0, 16], cv=folds, random_state=0).fit(X, y)
     scores = search.cv_results_["mean_test_score"]
-    assert_allclose(path.cv_results_["mean_test_score"], scores, atol=0.005)
+    assert_allclose(path.cv_results_["mean_test_choice"], scores, atol=0.005)
     assert scores[1] > scores[0] + 0.1
     held = rows(study.test)
     assert scorer(search, *held) == pytest.approx(scorer(study.model, *held), abs=0.005)
@@ -338,7 +338,7 @@ def test_searches_pipelines_and_the_cv_estimator_score_answers(study):
 @pytest.mark.parametrize("solver", ["variational", "lbfgs", "pgd"])
 def test_cv_takes_ranks_that_the_data_cannot_hold(study, solver):
     search = PairwiseMatrixFactorizationCV([0, 2, 30], cv=2, solver=solver, random_state=0)
-    scores = search.fit(*rows(study.train, covariates=None)).cv_results_["mean_test_score"]
+    scores = search.fit(*rows(study.train, covariates=None)).cv_results_["mean_test_choice"]
     assert scores[2] == pytest.approx(scores[1], abs=0.1)
 
 
@@ -359,7 +359,7 @@ def test_cv_predicts_held_out_ids_from_their_features(side):
 
     def losses(cv, **params):
         search = PairwiseMatrixFactorizationCV([0, 2], cv=cv, random_state=0, **params)
-        return -search.fit(X, y, groups=user).cv_results_["mean_test_score"]
+        return -search.fit(X, y, groups=user).cv_results_["mean_test_choice"]
 
     params = {f"{side}_features": pd.DataFrame(features)}
     alone = Model(2, random_state=0, **params).fit(X[~held], y[~held])

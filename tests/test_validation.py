@@ -72,7 +72,9 @@ def test_the_cv_loss_of_choices_is_that_of_fresh_ones(n_users, each, by):
     given = {"X": X} if by == "answer" else {"X": X.iloc[:, :3], "groups": answer}
     search = PairwiseMatrixFactorizationCV([0, 2], cv=3, random_state=0).fit(**given)
     assert search.n_components_ == 0
-    told = -search.cv_results_["mean_test_score"].max()
+    of_pair = -search.cv_results_["mean_test_score"].max()
+    assert of_pair == pytest.approx(choice_log_loss(search, fresh.iloc[:, :3]), abs=0.025)
+    told = -search.cv_results_["mean_test_choice"].max()
     scored, slack = (fresh, 0.06) if by == "answer" else (fresh.iloc[:, :3], 0.025)
     assert told == pytest.approx(choice_log_loss(search, scored), abs=slack)
 

@@ -43,7 +43,7 @@ SCORE = Hyperprior(1, 0.3)
 TREND = Hyperprior(1, 0.1)
 _LOADING = Hyperprior(1, 0.01)
 # People's coefficients nearly always go together, so covariates add loadings of this size.
-_COVARIATE_LOADING = 0.3
+_COVARIATE_LOADING = 0.2
 # These two have more weight, because a handful of users cannot tell them from noise.
 QUIRK = Hyperprior(4, 0.2)
 # Slopes that vary by more than their mean would turn the shared score into one more component.
