@@ -298,7 +298,7 @@ def fisher_scoring(variance, score, information, hyperprior):
 
 def component_hyperprior(world):
     added = (len(world.F) - world.n_items) ** 2 / len(world.F)
-    return 1 + added, (0.01 + 0.3 * added) / (1 + added)
+    return 1 + added, (0.01 + 0.2 * added) / (1 + added)
 
 
 def score_step(world, evidence, X, trend, p, t):

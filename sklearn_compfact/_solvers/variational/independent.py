@@ -11,7 +11,20 @@ from ..._data.grouping import ChoiceRows, Layout
 from ..._engine.compiler import step
 from ..._engine.dense import vectors_for, whole
 from ..._engine.elementary import logarithm
-from ..._engine.rows import LANES, Lanes, add_number, dots, load, number, set_number, store, zeros
+from ..._engine.rows import (
+    LANES,
+    Lanes,
+    add_number,
+    add_to,
+    dots,
+    load,
+    number,
+    set_number,
+    store,
+    vector,
+    zero_vector,
+    zeros,
+)
 from ..._likelihoods import choice
 from ..._likelihoods.links import LOGIT_SLOPE
 from ..._likelihoods.pair import (
@@ -384,3 +397,17 @@ def keep_cells(user: int, layout: Layout, beliefs: Beliefs, cells: Cells, lanes:
         set_number(beliefs.fit_variance, start + c, max(number(cells.explained, c) / q / q, zero))
         quirk = number(cells.quirk_variance, c) * number(cells.force, c)
         set_number(beliefs.quirk, start + c, quirk)
+
+
+@step
+def add_lag(
+    n: int, weight: Any, basis: np.ndarray, cells: Cells, own: Independent, out: np.ndarray
+) -> None:
+    """Add how far the forces lag behind the rows' gradient, along the basis. At rest it is 0."""
+    n_vectors = basis.shape[1] // LANES
+    for part in range(n_vectors):
+        along = zero_vector(out)
+        for c in range(n):
+            lag = number(own.gradient, c) - number(cells.force, c)
+            along += vector(basis, np.int64(number(cells.member, c)) * n_vectors + part) * lag
+        add_to(out, part, along * weight)

@@ -204,7 +204,10 @@ class Parameters:
         """Learn the scores' prior and variances. Return their gradient and Newton step."""
         offset = self.offsets()[:, 0].astype(np.float64)
         gradient, precision = gradient.astype(float), evidence.members[:, 1, 0].astype(float)
-        given = offset, gradient, precision, evidence.hessian_basis[:, : self.scores.basis.shape[1]]
+        basis, slow = self.scores.basis, self.scores.trend_share > 0
+        # A step along a slow direction would magnify the lag of quirks that have yet to settle.
+        gradient += basis @ (evidence.lag[: len(slow)] * slow)
+        given = offset, gradient, precision, evidence.hessian_basis[:, : len(slow)]
         for _ in range(2):
             self.scores.learn(offset + self.scores.newton(*given)[1], precision)
         gradient, step = self.scores.newton(*given)

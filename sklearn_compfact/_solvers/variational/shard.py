@@ -152,6 +152,7 @@ class Shard(Tallies):
             self._parts = Evidence(
                 self._accumulators(data.n_members, 2, width),
                 aligned_zeros((data.n_blocks, *shared.basis.shape), data.dtype),
+                aligned_zeros((data.n_blocks, shared.basis.shape[1]), data.dtype),
                 aligned_zeros((data.n_blocks, width + 2, width), data.dtype),
                 np.zeros((data.n_blocks, max(1 + data.n_covariates, 4), 2)),
                 np.zeros((data.n_blocks, 8)),  # A cache line for each block.
@@ -177,6 +178,7 @@ class Shard(Tallies):
         return Evidence(
             drain(parts.members, data.n_rows),
             parts.hessian_basis.sum(axis=0, dtype=np.float64),
+            parts.lag.sum(axis=0, dtype=np.float64),
             parts.moments.sum(axis=0, dtype=np.float64),
             parts.quirks.sum(axis=0)[: 1 + data.n_covariates],
             parts.totals.sum(axis=0)[: len(Sum)],

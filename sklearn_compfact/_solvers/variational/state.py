@@ -69,6 +69,7 @@ class Evidence(NamedTuple):
 
     members: np.ndarray  # (n_members, 2, width): the loadings' gradient, then their precision
     hessian_basis: np.ndarray  # the shared scores' Hessian times `Shared.basis`
+    lag: np.ndarray  # along that basis: the rows' own gradient less that in `members`
     moments: np.ndarray  # (width + 2, width): of the tastes' offsets: E[zz'], E[z], E[z]^2
     quirks: np.ndarray  # (1 + n_covariates, 2): twice the score and the information of a variance
     totals: np.ndarray  # by `Sum`

@@ -49,9 +49,14 @@ def _working_space(n: int, width: int, most_losers: int, like: np.ndarray) -> Ce
 
 @kernel
 def _of_block(evidence: Evidence, block: int) -> Evidence:
-    members, hessian_basis, moments, quirks, totals = evidence
+    members, hessian_basis, lag, moments, quirks, totals = evidence
     return Evidence(
-        members[block], hessian_basis[block], moments[block], quirks[block], totals[block]
+        members[block],
+        hessian_basis[block],
+        lag[block],
+        moments[block],
+        quirks[block],
+        totals[block],
     )
 
 
@@ -128,6 +133,9 @@ def sweep_independent(
             loss += add_evidence(user, n, shared, beliefs, cells, out, lanes)
             independent.keep_cells(user, layout, beliefs, cells, lanes)
             people = beliefs.person_weight[row_for(beliefs.person_weight, user)]
+            independent.add_lag(
+                n, people * beliefs.mean[user, 0], shared.basis, cells, own, out.lag
+            )
             _add_totals(out.totals, people, totals, loss, gain)
 
 
