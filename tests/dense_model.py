@@ -32,8 +32,9 @@ class World:
 
 
 class Evidence(NamedTuple):
-    """The first five have a row for each member."""
+    """The first six have a row for each member."""
 
+    lag: np.ndarray
     gradient: np.ndarray
     precision: np.ndarray
     score: np.ndarray
@@ -125,7 +126,7 @@ class User:
         self.z = self.z0 + self.Sigma @ (gradient - B * before + precision @ (before - self.z0))
         return self.z - before
 
-    def evidence(self, world, loss, log_determinant, T, gamma, H):
+    def evidence(self, world, loss, log_determinant, T, gamma, H, lag=0):
         """`gamma` multiplies T where it is a derivative."""
         q, offset, free = self.q, self.z - self.z0, world.taste_prior > 0
         score = self.alpha**2 + np.diag(T @ self.Sigma @ T.T) + q**2 * self.M - q
@@ -135,6 +136,7 @@ class User:
         of_quirks = log_determinant + self.s2 @ score + q @ self.M
         place = np.eye(len(world.F))[:, self.members]
         parts = (
+            place @ (lag * np.ones(len(q))) * self.z[0],
             place @ (np.outer(self.alpha, self.z) - T @ self.Sigma * gamma),
             place @ np.outer(q, self.square),
             place @ score,
@@ -262,7 +264,7 @@ class IndependentUser(User):
 
         kept = np.where(items, 1, np.sqrt(free))
         H = kept * Lambda * kept[:, None]
-        return self.evidence(world, loss, -np.log(free).sum(), T, gamma, H)
+        return self.evidence(world, loss, -np.log(free).sum(), T, gamma, H, g - self.alpha)
 
     def margin(self, a, world):
         """The mean and variance of `a` times the utilities of all members."""
@@ -312,7 +314,8 @@ def score_step(world, evidence, X, trend, p, t):
     A, S = evidence.H + inv(K), 1 / (evidence.precision[:, 0] + 1 / own)
     covariance = inv(X.T @ A @ X)
     rest = np.eye(len(X)) - X @ covariance @ X.T @ A
-    new = b + (X @ covariance @ X.T + rest * S @ rest.T) @ (evidence.gradient[:, 0] - inv(K) @ b)
+    gradient = evidence.gradient[:, 0] + (X * (trend > 0)) @ X.T @ evidence.lag
+    new = b + (X @ covariance @ X.T + rest * S @ rest.T) @ (gradient - inv(K) @ b)
     new[is_item] -= new[is_item].mean()
     outside = (1 - 1 / world.n_items - (X**2).sum(axis=1)) * is_item
     return SimpleNamespace(b=new, S=S, K=K, covariance=covariance, outside=outside, own=own)

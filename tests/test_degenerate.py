@@ -49,15 +49,7 @@ def test_each_of_two_separate_groups_is_learned(planted, model):
         )
 
 
-@pytest.mark.parametrize(
-    "n_users",
-    [
-        1,
-        pytest.param(
-            4, marks=pytest.mark.xfail(reason="Independent cells misjudge the slowest modes.")
-        ),
-    ],
-)
+@pytest.mark.parametrize("n_users", [1, 2, 4, 10, 20])
 def test_few_users_on_a_ladder_of_a_thousand_items(n_users):
     rng, scores = np.random.default_rng(0), np.linspace(0, 50, 1000)
     first = rng.integers(995, size=20_000)
@@ -65,6 +57,7 @@ def test_few_users_on_a_ladder_of_a_thousand_items(n_users):
     y = rng.logistic(size=20_000) < scores[first] - scores[second]
     model = fit(np.column_stack([rng.integers(n_users, size=20_000), first, second]), y)
     assert spearmanr(model.item_bias_, scores[model.items_]).statistic > 0.99
+    assert np.ptp(model.item_bias_) == pytest.approx(50, rel=0.35)
 
 
 def test_one_ranking_of_a_thousand_items_keeps_its_order():
@@ -75,7 +68,6 @@ def test_one_ranking_of_a_thousand_items_keeps_its_order():
     assert spearmanr(-fit(X, y).item_bias_[order], np.arange(1000)).statistic > 0.999
 
 
-@pytest.mark.xfail(reason="The order stays in a component, which a newcomer does not get.")
 @pytest.mark.parametrize(("n_users", "n_items"), [(2, 20), (5, 100)])
 def test_an_order_that_a_few_users_share_is_a_newcomers_too(n_users, n_items):
     model = fit([(u, i, j) for u in range(n_users) for j in range(n_items) for i in range(j)])

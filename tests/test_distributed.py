@@ -19,7 +19,7 @@ from sklearn.model_selection import GridSearchCV
 
 from sklearn_compfact import PairwiseMatrixFactorization, distributed, load, save
 from sklearn_compfact._cluster import shards
-from sklearn_compfact._cluster.shuffle import NumberedTable, Partitions
+from sklearn_compfact._cluster.shuffle import Partitions
 from sklearn_compfact._data.table import read_table
 from sklearn_compfact._model.fitting import Summary
 from sklearn_compfact._parameters import check_settings
@@ -172,7 +172,7 @@ def test_a_warm_start_carries_covariates_into_new_units(study):
 
 
 def test_a_step_is_never_taken_twice_on_one_state(planted):
-    table = NumberedTable(**vars(read_table(planted.X, planted.y)))
+    table = read_table(planted.X, planted.y)
     given = check_settings(ESTIMATOR.get_params()), Summary.of(table)
     held, step = shards._arrange(table, 0, given, 1), (Shard.tally, ())
     shards._advance(shards._advance(held, step, 1), step, 1)

@@ -198,6 +198,7 @@ def test_successive_sweeps_match_the_dense_model(design):
         assert_close(found.members[:, 0, :k], expected.gradient)
         assert_close(found.members[:, 1, :k], expected.precision)
         assert_close(found.hessian_basis, expected.H @ basis)
+        assert_close(found.lag, expected.lag @ basis)
         assert_close(found.moments[:k, :k], expected.moment)
         assert_close(found.moments[-2:, :k], [expected.offset, expected.offset_square])
         assert_close(found.totals[Sum.LOSS], expected.objective, 5e-5)

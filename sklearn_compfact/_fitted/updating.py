@@ -38,9 +38,10 @@ class Updating(ModelHolder):
             now = self._snapshot()
             table = self._read(X, y, sample_weight)
             now.schema.require(Schema.of(X))
-            for k, side in ((1, table.first), (2, table.second)) if now.refuses_unknown else ():
-                column = Column(table.items.ids, side, column_place(k))
-                now.refuse_unknown(column, now.model.items.encode(column))
+            known = table.recoded(now.model.first_users, now.model.items)
+            for k, side in ((1, "first"), (2, "second")):
+                column = Column(table.items.ids, getattr(table, side), column_place(k))
+                now.refuse_unknown(column, getattr(known, side))
             if len(table := table.evidence()):
                 self._model = fold_in(now.model, table, history)
         return self

@@ -18,6 +18,12 @@ from .shard import Shard, Shards
 
 # Before the data speak, scores and tastes each have a variance of 1, and these smaller ones.
 _QUIRK_VARIANCE, _SLOPE_VARIANCE, _UNCERTAIN_SHARE = 0.1, 0.1, 0.1
+# With fewer users, nothing holds the slopes' mean at 1, and they can switch the shared score off.
+_LEAST_SLOPED_USERS = 10
+
+
+def _has_slopes(shards: Shards, settings: Settings) -> bool:
+    return settings.personal and settings.item_bias and shards.size.n_users >= _LEAST_SLOPED_USERS
 
 
 def most_components(shards: Shards, settings: Settings, covariates: Covariates) -> int:
@@ -43,7 +49,7 @@ def _sketched(
         size=(len(covariates), rank)
     )
     mean[:, 1:] *= np.sqrt(prior[1:])
-    slope_variance = _SLOPE_VARIANCE * settings.personal * settings.item_bias
+    slope_variance = _SLOPE_VARIANCE * _has_slopes(shards, settings)
     population = Population(
         mean=mean,
         variance=np.tile(_UNCERTAIN_SHARE * prior, (len(mean), 1)),
@@ -62,7 +68,7 @@ def _sketched(
     return population, patience
 
 
-def is_mature(start: Population | None, settings: Settings) -> bool:
+def _is_mature(shards: Shards, start: Population | None, settings: Settings) -> bool:
     """Whether `start` is a fit of this same model, which can simply go on."""
     return bool(
         start
@@ -71,7 +77,7 @@ def is_mature(start: Population | None, settings: Settings) -> bool:
         # A model from a format 1 file has no sharpening, and no quirks on the position.
         and start.sharpening == SHARPENING[settings.link]
         and (start.quirk_variance.all() or not settings.personal)
-        and (start.taste_prior[0] > 0 or not (settings.personal and settings.item_bias))
+        and (start.taste_prior[0] > 0 or not _has_slopes(shards, settings))
     )
 
 
@@ -79,7 +85,7 @@ def _first_population(
     shards: Shards, settings: Settings, covariates: Covariates, start: Population | None
 ) -> tuple[Population, int]:
     """Take what `start` knows, and fill the rest from a sketch of the data."""
-    if start and is_mature(start, settings):
+    if start and _is_mature(shards, start, settings):
         return replace(start, covariates=covariates), 0
     population, patience = _sketched(shards, settings, covariates, start.rank if start else 0)
     if start:
@@ -119,7 +125,7 @@ def first_parameters(
         copies = repeats.copies(shards.total(Shard.divisors)[0], size.n_rows)
         (repeat_sums,) = shards.total(Shard.repeats, copies)
         population = replace(population, copies=copies)
-        if not is_mature(start, settings):
+        if not _is_mature(shards, start, settings):
             population = replace(population, repeat_correlation=repeats.correlation(repeat_sums))
     if not settings.personal:  # One global ranking has nothing for users' features to predict.
         features = features[0], None

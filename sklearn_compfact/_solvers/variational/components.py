@@ -19,6 +19,8 @@ _SPARE = 3
 # Sweeps in which the factors are turned to their principal axes. That gathers the signal in few
 # components, but is not exact for diagonal variances, and would keep the last sweeps from settling.
 _TURNING_SWEEPS = 8
+# Users agree on a component if their mean makes up this share of its mean square.
+_AGREEMENT = 0.5
 # A component is dropped below this share of the users' variance, or while it falls fast towards it.
 _LEAST_SHARE, _SMALL_SHARE, _COLLAPSE = 0.01, 0.1, 0.6
 # Where users are many and light, the items' share decides. It is this much higher for pure noise.
@@ -103,7 +105,12 @@ class Components:
             # The slopes' mean is 1 by definition, and sweeps would restore that only slowly.
             change[0, 0] = np.clip(1 + moments[-2, 0], 0.7, 1.4)
             if parameters.rank and parameters.scores.variance:
-                change[1:, 0] = parameters.centring(moments[-2, 1:n_columns], n_people)
+                mean = moments[-2, 1:n_columns]
+                # A few users who agree would keep their order in a component, from newcomers.
+                agree = (mean**2 > _AGREEMENT * np.diag(moments)[1:n_columns]).any()
+                change[1:, 0] = (
+                    parameters.adopt(mean) if agree else parameters.centring(mean, n_people)
+                )
             if parameters.rank:
                 change[1:, 1:] = _principal_axes(parameters.mean, moments[1:n_columns, 1:n_columns])
         else:

@@ -119,9 +119,8 @@ class _Fit:
         self.components.observe(parameters, moments)
         gain, fading = evidence.totals[Sum.GAIN], self.components.fading
         self.stopping.observe(parameters, self.losses[-1], gain, fading)
-        if (
-            self.stopping.is_best
-        ):  # The residual tells what was left to gain before the last update.
+        # The residual tells what was left to gain before the last update.
+        if self.stopping.is_best:
             self._best = self._last
         self._last = parameters.copy()
 

@@ -301,6 +301,12 @@ class Parameters:
         curvature = n_people * np.eye(self.rank) + loadings.T @ forces
         return np.linalg.solve(curvature, n_people * mean_taste - scores @ forces)
 
+    def adopt(self, mean_taste: np.ndarray) -> np.ndarray:
+        """Widen the scores' prior to take in this much of each component, and return it."""
+        scores = self.offsets()[: self.n_items] @ np.append(1, mean_taste)
+        self.scores.variance = float(np.clip(scores.var(), self.scores.variance, MOST_VARIANCE))
+        return mean_taste
+
     def rebase(self, change: np.ndarray, of_tastes: np.ndarray) -> None:
         """Multiply the members by `change`, and the tastes by its inverse transpose."""
         self._transform(change)
