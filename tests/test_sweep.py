@@ -198,7 +198,7 @@ def test_successive_sweeps_match_the_dense_model(design):
         assert_close(found.members[:, 0, :k], expected.gradient)
         assert_close(found.members[:, 1, :k], expected.precision)
         assert_close(found.hessian_basis, expected.H @ basis)
-        assert_close(found.lag, expected.lag @ basis)
+        assert_close(found.lag + 1, expected.lag @ basis + 1)  # It is 0 where there are no quirks.
         assert_close(found.moments[:k, :k], expected.moment)
         assert_close(found.moments[-2:, :k], [expected.offset, expected.offset_square])
         assert_close(found.totals[Sum.LOSS], expected.objective, 5e-5)

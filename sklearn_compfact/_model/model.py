@@ -21,12 +21,12 @@ _NO_CODES, _NO_KEYS = np.zeros(0, dtype=np.int32), np.zeros(0, dtype=np.int64)
 
 
 def _best(
-    table: np.ndarray, queries: np.ndarray, chunks: np.ndarray, n: int, *args: Any
+    table: np.ndarray, queries: np.ndarray, chunks: top.Chunks, n: int, *args: Any
 ) -> tuple[np.ndarray, np.ndarray]:
     scores, items = np.empty((len(queries), n)), np.empty((len(queries), n), dtype=np.int32)
     n_tasks = -(-len(queries) // top.QUERIES_PER_TASK) if n else 0
-    args = table, queries, chunks, *args, scores, items, lanes_of(chunks)
-    run(top.best, n_tasks, len(queries) * len(chunks) // 8, *args)
+    args = table, queries, chunks, *args, scores, items, lanes_of(chunks.values)
+    run(top.best, n_tasks, len(queries) * len(chunks.values) // 8, *args)
     return items, scores
 
 

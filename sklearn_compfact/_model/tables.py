@@ -53,12 +53,14 @@ class Catalogue:
         return FLATTENING[self.population.link], float(self.population.sharpening)
 
     @cached_property
-    def chunks(self) -> np.ndarray:
+    def chunks(self) -> top.Chunks:
         """The items as `top.best` reads them, with any offsets as one more column."""
         items, offset = self.population.item_mean, self.population.sampling_offset
-        return top.chunked(
-            items if offset is None else np.column_stack([items, offset[: len(items)]])
-        )
+        promise = items[:, 0] + np.linalg.norm(items[:, 1:], axis=1)
+        if offset is None:
+            return top.chunked(items, promise)
+        offset = offset[: len(items)]
+        return top.chunked(np.column_stack([items, offset]), promise + offset)
 
     @cached_property
     def everything(self) -> np.ndarray:
@@ -66,7 +68,7 @@ class Catalogue:
         return np.ones(len(self.vocabulary), dtype=bool)
 
     @cached_property
-    def directions(self) -> tuple[np.ndarray, np.ndarray]:
+    def directions(self) -> tuple[np.ndarray, top.Chunks]:
         """The items' unit vectors, as a table and as chunks."""
         mean = self.population.item_mean
         if self.population.rank:
@@ -74,7 +76,7 @@ class Catalogue:
             unit = mean[:, 1:] / np.maximum(lengths, 1e-30)
         else:  # Without tastes, the cosine measures how close two shared scores are.
             unit = np.column_stack([mean, np.ones_like(mean)]) / np.hypot(mean, 1)
-        return np.ascontiguousarray(unit[:, None]), top.chunked(unit)
+        return np.ascontiguousarray(unit[:, None]), top.chunked(unit, np.zeros(len(unit)))
 
 
 @dataclass(frozen=True, eq=False)

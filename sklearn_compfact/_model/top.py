@@ -1,6 +1,6 @@
 """Each query's best items."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
@@ -15,12 +15,23 @@ CHUNK = 64
 QUERIES_PER_TASK = 32
 
 
-def chunked(items: np.ndarray) -> np.ndarray:
-    """Lay items out as (n_chunks, n_columns, CHUNK), so that one vector scores a whole chunk."""
-    rows = np.pad(items, ((0, -len(items) % CHUNK), (0, 0))).reshape(-1, CHUNK, items.shape[1])
-    chunks = aligned_zeros((len(rows), items.shape[1], CHUNK), items.dtype)
-    chunks[:] = rows.transpose(0, 2, 1)
-    return chunks
+class Chunks(NamedTuple):
+    """Items laid out so that one vector scores a whole chunk."""
+
+    values: np.ndarray  # (n_chunks, n_columns, CHUNK)
+    item: np.ndarray  # at each place, and past the last item in the padding
+    place: np.ndarray  # of each item
+
+
+def chunked(items: np.ndarray, promise: np.ndarray) -> Chunks:
+    """Put the most promising items first, so that few later ones disturb a list."""
+    order = np.argsort(-promise, kind="stable").astype(np.int32)
+    place, padding = np.empty_like(order), -len(items) % CHUNK
+    place[order] = np.arange(len(order))
+    rows = np.pad(items[order], ((0, padding), (0, 0))).reshape(-1, CHUNK, items.shape[1])
+    values = aligned_zeros((len(rows), items.shape[1], CHUNK), items.dtype)
+    values[:] = rows.transpose(0, 2, 1)
+    return Chunks(values, np.pad(order, (0, padding), constant_values=len(order)), place)
 
 
 @step
@@ -79,7 +90,7 @@ def _span(cell_start: np.ndarray, query: int) -> tuple[int, int]:
 def _search(
     start: int, stop: int, given: tuple[Any, ...], out: tuple[Any, ...], lanes: Lanes
 ) -> None:
-    table, queries, chunks, rules, cell_start, cell_item, quirks = given
+    table, queries, (chunks, item_at, place_of), rules, cell_start, cell_item, quirks = given
     scores, items, values = out
     n, n_columns = scores.shape[1], chunks.shape[1]
     for q in range(start, stop):
@@ -90,8 +101,9 @@ def _search(
             item, utility = cell_item[cell] + 0, np.float64(quirks[cell, QUIRK])
             if item >= len(rules[0]):  # The covariates come last.
                 break
+            chunk, lane = divmod(place_of[item], CHUNK)
             for k in range(n_columns):
-                utility += table[queries[q], 0, k] * chunks[item // CHUNK, k, item % CHUNK]
+                utility += table[queries[q], 0, k] * chunks[chunk, k, lane]
             if utility > scores[q, 0] and _permits(rules, q, item):
                 _replace_worst(scores[q], items[q], n, utility, item)
     for chunk in range(len(chunks)):
@@ -105,7 +117,7 @@ def _search(
             while hopefuls:
                 lane = np.int64(trailing_zeros(hopefuls))
                 hopefuls &= hopefuls - np.uint64(1)
-                item, seen = chunk * CHUNK + lane, cell_item[low:high]
+                item, seen = np.int64(item_at[chunk * CHUNK + lane]), cell_item[low:high]
                 value = np.float64(values[lane])
                 if value > scores[q, 0] and _permits(rules, q, item) and not _holds(seen, item):
                     _replace_worst(scores[q], items[q], n, value, item)
@@ -121,7 +133,7 @@ def best(
     queue: np.ndarray,
     table: np.ndarray,
     queries: np.ndarray,
-    chunks: np.ndarray,
+    chunks: Chunks,
     allowed: np.ndarray,
     banned: np.ndarray,
     numbers: np.ndarray,
