@@ -267,18 +267,20 @@ class Parameters:
         # The items move at the same time, and towards the same residuals.
         return self.user_regressor.learn(force, weight, prior, 0.5)
 
-    def learn(self, evidence: Evidence, n_people: float, patient: bool, brake: float) -> float:
+    def learn(
+        self, evidence: Evidence, n_people: float, patient: bool, brake: float, outran: bool = False
+    ) -> float:
         """Take in the users' evidence. Return an estimate of the nats that were left to gain.
 
         While `patient`, no component's prior may shrink, so that weak ones have time to form.
-        `brake` shortens every step.
+        `brake` shortens every step. Quirks may not grow then, nor if they `outran` the users.
         """
         if self._repeat_sums is not None:
             found = repeats.correlation(self._repeat_sums, evidence.totals[Sum.REPEAT_RESIDUAL])
             # A higher r leaves greater residuals, so whole steps can swing to and fro.
             self.repeat_correlation = float(np.sqrt(found * self.repeat_correlation))
         gain = self._learn_members(evidence, patient, brake)
-        return gain + self._learn_user_variances(evidence, n_people, patient, brake)
+        return gain + self._learn_user_variances(evidence, n_people, patient or outran, brake)
 
     def _transform(self, change: np.ndarray) -> None:
         change = change.astype(self.dtype)

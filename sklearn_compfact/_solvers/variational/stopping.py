@@ -56,10 +56,12 @@ class Stopping:
         self.residual = max(max(self._gains[1], self._gains[0] / _FALL) / scale, drift / self.brake)
         # Variances that the data cannot tell apart trade places for long, and change no answer.
         self._losses.append(loss)
-        if len(self._losses) == _PLATEAU_SWEEPS and self.brake == 1:
+        if len(self._losses) == _PLATEAU_SWEEPS:
             plateau = np.ptp(self._losses) / (abs(loss) + 1e-30) / _PLATEAU_SLACK
-            self.residual = min(self.residual, plateau)
-        self.residual = float(max(self.residual, users_gain / size.n_people / _USERS_SLACK))
+            self.residual = min(self.residual, plateau / self.brake)
+        # A user with many rows has many quirks to share what is left.
+        people = size.n_people * (1 + size.n_rows / size.n_users / 100)
+        self.residual = float(max(self.residual, users_gain / people / _USERS_SLACK))
 
         now = np.array([self.residual, loss])
         self._idle = 0 if (now < self._least).any() else self._idle + 1
