@@ -283,13 +283,13 @@ def dots(typing: Any, left: Any, start: Any, right: Any, other: Any, lanes: Any)
 
 
 @intrinsic
-def bits_above(typing: Any, row: Any, bound: Any) -> Any:
-    """``row > bound`` as the bits of an integer, for a row of 64."""
+def bits_at_least(typing: Any, row: Any, bound: Any) -> Any:
+    """``row >= bound`` as the bits of an integer, for a row of 64."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         bits = ir.IntType(64)(0)
         for k, least in enumerate(_vectors(context, builder, args[1], bound, row)):
-            above = builder.fcmp_ordered(">", builder.extract_value(args[0], k), least)
+            above = builder.fcmp_ordered(">=", builder.extract_value(args[0], k), least)
             above = builder.zext(builder.bitcast(above, ir.IntType(LANES)), bits.type)
             bits = builder.or_(bits, builder.shl(above, bits.type(LANES * k)))
         return bits

@@ -7,7 +7,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from .._engine.compiler import kernel, step
 from .._engine.dense import combine
-from .._engine.rows import Lanes, aligned_zeros, bits_above, store
+from .._engine.rows import Lanes, aligned_zeros, bits_at_least, store
 from .._engine.threads import claimed
 from .predict import QUIRK
 
@@ -109,7 +109,7 @@ def _search(
     for chunk in range(len(chunks)):
         for q in range(start, stop):
             fits = combine(table[queries[q], 0], chunks[chunk], n_columns, lanes)
-            hopefuls = bits_above(fits, scores[q, 0])
+            hopefuls = bits_at_least(fits, scores[q, 0])
             if not hopefuls:
                 continue
             store(values, 0, fits)
@@ -119,7 +119,8 @@ def _search(
                 hopefuls &= hopefuls - np.uint64(1)
                 item, seen = np.int64(item_at[chunk * CHUNK + lane]), cell_item[low:high]
                 value = np.float64(values[lane])
-                if value > scores[q, 0] and _permits(rules, q, item) and not _holds(seen, item):
+                better = _worse(scores[q, 0], items[q, 0], value, item)
+                if better and _permits(rules, q, item) and not _holds(seen, item):
                     _replace_worst(scores[q], items[q], n, value, item)
     for q in range(start, stop):
         for size in range(n - 1, 0, -1):
