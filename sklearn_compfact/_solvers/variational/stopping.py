@@ -16,7 +16,9 @@ _LEAST_BRAKE = 1 / 16
 _NOISE_VARIANCE = 2.5
 # How many times `tol` each kind of change may be. At these, a tolerance of a hundredth as much
 # moves the held-out log-loss of the benchmarks' data by under 0.001.
-_USERS_SLACK, _FADING_SLACK, _SHARES_SLACK, _PLATEAU_SLACK = 10, 2, 3, 0.2
+_USERS_SLACK, _FADING_SLACK, _PLATEAU_SLACK = 10, 2, 0.2
+# The priors matter less as the rows grow, so their slack is 1 for this many rows, within bounds.
+_ROWS_FOR_SLACK, _SHARES_SLACK = 100_000, (3, 10)
 _PLATEAU_SWEEPS = 10
 # A gain that fell by more than this factor in one sweep may only be passing through zero.
 _FALL = 15
@@ -52,7 +54,8 @@ class Stopping:
             score, score * slope, sum(parameters.loading_prior), parameters.quirk_variance
         ]
         shares = parts / (parts.sum() + _NOISE_VARIANCE)
-        drift = max(fading / _FADING_SLACK, np.abs(shares - self._shares).max() / _SHARES_SLACK)
+        slack = np.clip(size.n_rows / _ROWS_FOR_SLACK, *_SHARES_SLACK)
+        drift = max(fading / _FADING_SLACK, np.abs(shares - self._shares).max() / slack)
         self.residual = max(max(self._gains[1], self._gains[0] / _FALL) / scale, drift / self.brake)
         # Variances that the data cannot tell apart trade places for long, and change no answer.
         self._losses.append(loss)
