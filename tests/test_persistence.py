@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.sparse
-from data import write_format_2
+from data import write_format_2, write_format_2_kinds
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from reference import log_loss
 from sklearn.base import clone
@@ -141,6 +141,16 @@ def test_a_file_of_format_two_still_opens():
     found = write_format_2.answers(load(DATA / "format-2.npz"))
     for name, expected in json.loads((DATA / "format-2.json").read_text()).items():
         assert_allclose(found[name], expected, atol=1e-5, err_msg=name)
+
+
+@pytest.mark.parametrize("kind", write_format_2_kinds.KINDS)
+def test_each_kind_of_format_two_file_gives_the_same_answers(kind, tmp_path):
+    model = load(DATA / f"format-2-{kind}.npz")
+    save(model, tmp_path / "model")
+    assert_same_parts(load(tmp_path / "model"), model)
+    found = write_format_2_kinds.answers(model)
+    for name, expected in json.loads((DATA / f"format-2-{kind}.json").read_text()).items():
+        assert_allclose(found[name], expected, atol=1e-4, rtol=1e-5, err_msg=name)
 
 
 @pytest.fixture(params=["", "-position", "-lbfgs", "-global", "-clicks"])
