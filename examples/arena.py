@@ -10,6 +10,7 @@ Further columns in pairs, such as left_length and right_length, are styles to ho
 """
 
 import csv
+import re
 import sys
 from pathlib import Path
 
@@ -18,8 +19,20 @@ import pandas as pd
 from sklearn_compfact import PairwiseMatrixFactorization, convert, inspection, metrics, plot
 from sklearn_compfact.model_selection import UserStratifiedKFold
 
+
+def style_of(column, side):
+    """What "left_length", "Left Length" or "lengthLeft" says besides its side, if it names one."""
+    name, side = (
+        " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).casefold()))
+        for text in (column, side)
+    )
+    rest = name.removeprefix(f"{side} ").removesuffix(f" {side}")
+    return rest if rest != name else None
+
+
 if len(sys.argv) not in (2, 6):
     sys.exit(__doc__)
+sys.stdout.reconfigure(errors="backslashreplace")
 # Read as text, so that a judge called "007" or a model called "NA" keeps that name.
 as_text = {
     "dtype": str,
@@ -30,8 +43,12 @@ as_text = {
 judge, left, right, winner = sys.argv[2:] or ("worker", "left", "right", "winner")
 try:
     votes = pd.read_csv(sys.argv[1], sep=None, engine="python", **as_text)
-    names = [name.removeprefix(f"{left}_") for name in votes if name.startswith(f"{left}_")]
-    styles = {k: (f"{left}_{k}", f"{right}_{k}") for k in names if f"{right}_{k}" in votes}
+    styles = {
+        style: (name, other)
+        for name in votes
+        for other in votes
+        if (style := style_of(name, left)) and style == style_of(other, right)
+    }
     X, y, _, groups = convert.from_outcomes(
         votes, judge, left, right, winner, covariates=styles, blanks="skip"
     )

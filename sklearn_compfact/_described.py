@@ -75,7 +75,7 @@ class Described(NamedTuple):
         if self.items:
             if model.population.sampling_offset is not None:
                 population = with_offset_regression(model.population, self.items.rows(model.items))
-                model = Model.of(model.items, population, model.users)
+                model = Model.of(model.items, population, model.users, model.catalogue.keep_seen)
             model = newcomers.with_items(model, self.items.ids, self.items.matrix)
         if self.users:
             model = newcomers.with_users(model, self.users.ids, self.users.matrix)

@@ -11,8 +11,8 @@ from sklearn.callback import with_callbacks
 from sklearn.utils.parallel import delayed
 
 from ._data.folds import (
+    derived_users,
     item_folds,
-    looks_derived,
     read_groups,
     row_folds,
     splits_of,
@@ -153,8 +153,8 @@ class PairwiseMatrixFactorizationCV(BaseFactorization):
     cv : int, splitter or iterable of (train, test), default=5
         An integer is the number of folds, which keep each answer and group whole. A held-out
         user who is then unseen has each row predicted from their rows among other items. Where
-        nothing ties rows together but they look derived from rankings or ratings, each user is a
-        group. A splitter is used as it is.
+        nothing ties rows together, users are groups as far as their pairs seem to come from
+        rankings or ratings. A splitter is used as it is.
     n_jobs : int, default=None
         The number of folds to fit at once, through joblib.
     **others
@@ -232,8 +232,10 @@ class PairwiseMatrixFactorizationCV(BaseFactorization):
     def _splits(self, problem: Problem, table: Table, seed: int) -> list[Any]:
         n_folds, rng = check_count("cv", self.cv, 2), np.random.default_rng(seed)
         units = units_of(table)
-        if units is None and looks_derived(problem.pairs):
-            units = table.user
+        if units is None and (derived := derived_users(problem.pairs, rng.spawn(1)[0])).any():
+            is_whole = derived[problem.table.users.find(table.users.ids)][table.user]
+            keys = np.where(is_whole, -1 - table.user, np.arange(len(table)))
+            units = np.unique(keys, return_inverse=True)[1]
         if units is not None and units.max() + 1 < n_folds:  # Too few to hold out whole.
             return list(splits_of(item_folds(table, units, n_folds, rng), n_folds))
         return list(splits_of(row_folds(table.user, units, n_folds, rng), n_folds))

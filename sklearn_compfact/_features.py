@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -10,8 +9,9 @@ import numpy as np
 import scipy.sparse
 from sklearn.feature_extraction.text import CountVectorizer
 
-from ._data.features import MATRIX, FeatureTable, read_features
+from ._data.features import MATRIX, FeatureTable, read_features, refuse_ids_in_index
 from ._data.vocabulary import Vocabulary
+from ._engine.lazy import cached_property
 from ._limits import MAX_FEATURES, check_limit
 
 # A sparse product costs about ten times as much for each entry, and a narrow dense one nothing.
@@ -151,6 +151,7 @@ class FeatureEncoder:
         cls, features: Any, name: str, known: Vocabulary
     ) -> tuple["FeatureEncoder", Vocabulary, Any]:
         """An encoder, the ids and their matrix. `known` holds the ids of the comparisons."""
+        refuse_ids_in_index(features, name, known.ids)
         table = read_features(features, name)
         known.require_kind(table.ids)
         ids, order = _sorted_ids(table)
@@ -281,6 +282,29 @@ def features_to_state(features: Any, name: str = "features") -> tuple[Any, dict[
     return header, arrays
 
 
+def features_without(features: Any, name: str, ids: Vocabulary) -> Any:
+    """The parameter without the rows of these ids, in the form in which a file gives it back."""
+    table = read_features(features, name)
+    kept = np.flatnonzero(ids.encode(table.ids) < 0)
+    if len(kept) == len(table.ids.codes):
+        return features
+    columns = {
+        title: [column[row] for row in kept] if isinstance(column, list) else column[kept]
+        for title, column in table.columns.items()
+    }
+    left = table.ids.spread(table.ids.ids)[kept]
+    return _as_parameter(left, columns, table.is_matrix) if len(kept) else None
+
+
+def _as_parameter(ids: Any, columns: dict[str, Any], is_matrix: bool) -> Any:
+    if is_matrix:
+        return ids, columns[MATRIX]
+    title = "id"
+    while title in columns:
+        title += "_"
+    return {title: ids, **columns}
+
+
 def features_from_state(header: Any, arrays: Mapping[str, np.ndarray]) -> Any:
     """Features that encode as the saved ones did: a dict of columns, or ``(ids, matrix)``."""
     if header is None:
@@ -296,9 +320,4 @@ def features_from_state(header: Any, arrays: Mapping[str, np.ndarray]) -> Any:
         return arrays[entry] if isinstance(entry, str) else entry
 
     columns = {title: restored(entry) for title, entry in header["columns"].items()}
-    if header["is_matrix"]:
-        return restored(header["ids"]), columns[MATRIX]
-    title = "id"
-    while title in columns:
-        title += "_"
-    return {title: restored(header["ids"]), **columns}
+    return _as_parameter(restored(header["ids"]), columns, header["is_matrix"])

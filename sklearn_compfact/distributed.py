@@ -30,6 +30,7 @@ from ._solvers.variational import loop
 
 try:
     import dask.dataframe as dd
+    from dask.dataframe.dask_expr.io import FromPandas
     from dask.distributed import get_client
 except ImportError as error:
     raise ImportError("sklearn_compfact.distributed needs Dask: install the dask extra.") from error
@@ -41,6 +42,15 @@ __all__ = ["fit"]
 
 # A cluster that loses workers more often than this in one fit is unlikely to finish it.
 _RESTARTS = 5
+
+
+def _as_given(X: Any) -> Any:
+    """``from_pandas`` turns every column of objects into text, integer ids included."""
+    expression = X.expr
+    for source in list(expression.find_operations(FromPandas)):
+        kept = source.substitute_parameters({"pyarrow_strings_enabled": False})
+        expression = expression.substitute(source, kept)
+    return dd.dask_expr.new_collection(expression)
 
 
 def _with_columns(X: Any, **columns: Any) -> tuple[Any, list[str | None], Schema]:
@@ -60,7 +70,7 @@ def _with_columns(X: Any, **columns: Any) -> tuple[Any, list[str | None], Schema
     check_further(rest)
     schema = Schema.of(X._meta[rest])
     check_limit(len(schema.covariates), MAX_COVARIATES, "covariates")
-    return X, names, schema
+    return _as_given(X), names, schema
 
 
 class _Job:
@@ -112,8 +122,8 @@ class _Job:
         shards, iterations = self._shards, count()
 
         def model_of(factors: Factors) -> Model:
-            population = with_reading(deepcopy(factors.population), shards.summary)
-            return Model.of(self._items, population, shards.users(factors.tastes))
+            population = with_reading(deepcopy(factors.population), *shards.whole)
+            return Model.of(self._items, population, shards.users(factors.tastes), shards.keep_seen)
 
         def report(loss: float, factors: Callable[[], Factors]) -> bool:
             if next(iterations) < self._n_reported:  # The observer saw this one before a restart.

@@ -10,7 +10,7 @@ from sklearn.utils.metadata_routing import MetadataRequest
 
 from ._data.hashing import sorted_distinct
 from ._data.ids import Place, read_ids
-from ._data.table import read_numbers, read_outcomes, read_table, read_weights, split_columns
+from ._data.table import counted_weights, read_numbers, read_outcomes, read_weights, split_columns
 from ._data.vocabulary import Vocabulary
 from ._model.scoring import answer_log_loss
 from ._parameters import check_count
@@ -111,13 +111,13 @@ def choice_log_loss(estimator: Any, X: Any, y: Any = None, sample_weight: Any = 
         )
     now = estimator._snapshot()
     with estimator._threads():
-        return answer_log_loss(now.model, read_table(X, y, sample_weight), now.rows(X).user)
+        return answer_log_loss(now.model, estimator._read(X, y, sample_weight), now.rows(X).user)
 
 
 def _of_probabilities(
     metric: Callable[..., float], estimator: Any, X: Any, y: Any, sample_weight: Any
 ) -> float:
-    return metric(y, estimator.predict_proba(X), sample_weight=sample_weight)
+    return metric(y, estimator.predict_proba(X), sample_weight=counted_weights(X, sample_weight))
 
 
 class _Scorer:

@@ -16,6 +16,7 @@ from dask.distributed import Client, Future, LocalCluster, get_worker
 
 from .._data.table import Table
 from .._data.vocabulary import Vocabulary
+from .._data.weights import Weighed, WeightSums, tally_weights, weight_sums
 from .._engine.threads import ThreadLimit
 from .._model.fitting import Problem, Summary
 from .._model.users import Users
@@ -60,18 +61,32 @@ def _threads(n_threads: int | None) -> ThreadLimit:
     return ThreadLimit(n_threads or get_worker().state.nthreads)
 
 
-def _summarise(table: Table) -> tuple[Summary, int]:
-    return Summary.of(table), len(table.users)
+def _weight_sums(table: Table) -> WeightSums:
+    with ThreadLimit(1):
+        return weight_sums(table, tally_weights(table))
+
+
+def _summarise(table: Table, sums: WeightSums) -> tuple[Summary, int] | ValueError:
+    try:
+        return Summary.of(table, Weighed.of(table, sums)), len(table.users)
+    except ValueError as error:
+        return error
+
+
+def _checked(results: list[Any]) -> list[Any]:
+    """Tasks return their errors, since raising one would fill the workers' logs with tracebacks."""
+    for error in (result for result in results if isinstance(result, ValueError)):
+        raise error
+    return results
 
 
 def _arrange(
-    table: Table, first_user: int, given: tuple[Settings, Summary], n_threads: int | None
+    table: Table, first_user: int, given: tuple[Settings, Any], n_threads: int | None
 ) -> _Held | ValueError:
-    """An error is returned, since raising it would fill the workers' logs with tracebacks."""
-    settings, summary = given
+    settings, whole = given
     with _threads(n_threads):
         try:
-            problem = Problem(table, settings, summary=summary)
+            problem = Problem(table, settings, whole=whole)
             shard = problem.shard(settings)
         except ValueError as error:
             return error
@@ -116,18 +131,18 @@ class ClusterShards:
         keep_seen: bool,
     ) -> None:
         self._client, self._settings = client, settings
-        self._n_threads, self._keep_seen = n_threads, keep_seen
+        self._n_threads, self.keep_seen = n_threads, keep_seen
         self._held, self._workers = zip(*tables, strict=True)
-        summaries, n_users = zip(*client.gather(self._each(_summarise)), strict=True)
-        self.summary = Summary(*_add(*summaries))
-        given, firsts = share(client, (settings, self.summary)), np.cumsum([0, *n_users]).tolist()
+        sums = WeightSums(*_add(*client.gather(self._each(_weight_sums))))
+        results = _checked(client.gather(self._each(_summarise, share(client, sums))))
+        summaries, n_users = zip(*results, strict=True)
+        self.whole = sums, Summary(*_add(*summaries))
+        given, firsts = share(client, (settings, self.whole)), np.cumsum([0, *n_users]).tolist()
         self._held = [
             self._submit(k, _arrange, table, firsts[k], given, n_threads)
             for k, table in enumerate(self._held)
         ]
-        results = client.gather(self._each(_result))
-        for error in (result for result in results if isinstance(result, ValueError)):
-            raise error
+        results = _checked(client.gather(self._each(_result)))
         sizes, self.covariates = [size for size, _ in results], results[0][1]
         added = ("n_users", "n_rows", "weight", "n_people")
         self.size: Size = sizes[0]._replace(
@@ -161,7 +176,7 @@ class ClusterShards:
 
     def tastes(self, shared: Shared) -> Tastes:
         client = self._client
-        given = lend(client, (shared, self._settings, self._keep_seen))
+        given = lend(client, (shared, self._settings, self.keep_seen))
         users = self._each(_users, given, self._n_threads)
         outlines, parts = (self._each(f, of=users) for f in (collect.outline, collect.contents))
         # A remote worker may be out of reach, unless the client says otherwise. Its part then
@@ -177,7 +192,7 @@ class ClusterShards:
     def users(self, tastes: Tastes) -> Users:
         """The last `tastes` under their ids, with what the solver has since done to their cells."""
         users = self._collected
-        if not (self._keep_seen and tastes.cells):
+        if not (self.keep_seen and tastes.cells):
             return users
         columns = users.cells.columns._replace(**tastes.cells._asdict())
         return replace(users, cells=replace(users.cells, columns=columns))

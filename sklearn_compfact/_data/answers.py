@@ -1,8 +1,9 @@
 """From the rows of answers to choices.
 
 A row holds two wins: the first item's, with mass ``w y``, and the second's, with ``w (1 - y)``.
-Equal wins of one answer add up. Those that share a winner are one choice. Of the wins left over,
-those that share a loser are one choice of the worst. What is still left is plain pairs.
+The wins of one answer that share a winner are one choice. Of the wins left over, those that share
+a loser are one choice of the worst. What is still left is plain pairs. Equal wins within a choice
+are equal offers, and one win of an offer over itself stands for that offer.
 """
 
 from dataclasses import dataclass, replace
@@ -20,7 +21,7 @@ from .table import Table
 class Choices:
     """Choices, each with the log-likelihood ``-weight * log(1 + Σ share * exp(-margin))``.
 
-    The sum is over a choice's two or more rows. Choices are sorted by user. Neither their order
+    The sum is over a choice's rows. Choices are sorted by user. Neither their order
     nor that of their rows depends on the table's order, or on the ids of answers.
     """
 
@@ -183,33 +184,43 @@ def _contradiction(delta: np.ndarray, wins: np.ndarray, n: int, scratch: Any) ->
 
 
 @step
-def _measure(wins: np.ndarray, begin: int, n: int) -> tuple[Any, int, float]:
-    """Where the group at `begin` ends, its number of distinct wins, and its weight as a choice."""
-    t, n_distinct, least, most = begin, 0, np.inf, 0.0
+def _measure(wins: np.ndarray, begin: int, n: int) -> tuple[Any, int, float, float]:
+    """Where the group at `begin` ends, its distinct wins, an offer's mass, and a row's weight.
+
+    An answer whose rows are all listed twice has twice the mass, and the same weight.
+    """
+    t, n_distinct, least, most = begin, 0, (np.inf, 0.0), (0.0, 0.0)
     while t < n and wins[t].shared == wins[begin].shared:
-        head, mass, decided = wins[t], 0.0, False
+        head, mass, decided, first = wins[t], 0.0, False, t
         while t < n and (wins[t].shared, wins[t].other, wins[t].offer) == (
             (head.shared, head.other, head.offer)
         ):
             mass, decided, t = mass + wins[t].mass, decided | wins[t].decided, t + 1
-        n_distinct, most = n_distinct + 1, max(most, mass)
-        least = min(least, mass) if decided else least
-    return t, n_distinct, min(least, most)
+        n_distinct, mine = n_distinct + 1, (mass, mass / (t - first))
+        most = mine if mine > most else most
+        least = mine if decided and mine < least else least
+    mass, weight = least if least < most else most
+    return t, n_distinct, mass, weight
 
 
 @step
-def _add_choice(wins: np.ndarray, begin: int, end: int, found: _Found, choice: int) -> None:
+def _add_choice(
+    wins: np.ndarray, begin: int, end: int, unit: float, found: _Found, choice: int
+) -> None:
     """Write a group's rows. Equal wins stay apart if their sides differ, for the position bias."""
-    place, mass, weight = found.start[choice], 0.0, found.weight[choice]
+    place, mass, weight, itself = found.start[choice], 0.0, found.weight[choice], unit
     digest = np.float64(weight).view(np.int64)
     for t in range(begin, end):
         win, after = wins[t], wins[t + 1]
         side = win.origin & 1
         mass, found.taken[win.origin] = mass + win.mass, True
-        if t + 1 == end or (win.other, win.offer, side) != (
+        if win.other == win.shared and win.offer == 0:
+            mass, itself = max(mass - itself, 0.0), max(itself - mass, 0.0)
+        is_last = t + 1 == end or (win.other, win.offer, side) != (
             (after.other, after.offer, after.origin & 1)
-        ):
-            share = min(mass / weight, _MAX_SHARE)
+        )
+        if is_last and mass > 0:
+            share = min(mass / unit, _MAX_SHARE)
             found.origin[place], found.share[place] = win.origin, share
             digest = _mix(digest + (np.int64(win.shared) << 32) + 2 * win.other + side)
             digest = _mix(_mix(digest + win.offer) + np.float64(share).view(np.int64))
@@ -241,12 +252,12 @@ def _find_choices(
                     return _CONTRADICTS, row
             begin, n_left = np.int64(0), 0
             while begin < n:
-                end, n_distinct, weight = _measure(wins, begin, n)
+                end, n_distinct, unit, weight = _measure(wins, begin, n)
                 if n_distinct >= MAX_ANSWER_ITEMS:
                     return _TOO_LARGE, np.int64(wins[begin].origin >> 1)
                 if n_distinct > 1:
                     found.weight[n_choices] = weight
-                    _add_choice(wins, begin, end, found, n_choices)
+                    _add_choice(wins, begin, end, unit, found, n_choices)
                     found.digest[n_choices] ^= -worst
                     n_choices += 1
                 else:
@@ -373,7 +384,10 @@ def _plain_pairs(table: Table, taken: np.ndarray) -> Table:
         weight = part if pairs.weight is None else part * pairs.weight
         pairs = replace(pairs, outcome=np.where(whole, pairs.outcome, first_left), weight=weight)
     useful = pairs.has_evidence()
-    return pairs if useful.all() else pairs.take(useful)
+    if useful.all():
+        return pairs
+    # The rest stay with no weight, since their user may have no other rows.
+    return replace(pairs, weight=useful * (1.0 if pairs.weight is None else pairs.weight))
 
 
 def split_answers(table: Table) -> tuple[Table, Choices | None]:

@@ -1,12 +1,12 @@
 """Comparisons grouped by user, in the form that the kernels read."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from .._engine.compiler import Kernel
+from .._engine.lazy import cached_property
 from .._engine.threads import PARALLEL_ROWS, run
 from . import grouping
 from .grouping import ChoiceRows, Layout

@@ -1,6 +1,6 @@
 """Reading and checking ``item_features`` and ``user_features``."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from itertools import chain
@@ -55,7 +55,13 @@ def _cells(values: Any) -> tuple[np.ndarray, bool]:
         return np.fromiter(values, object, len(values)), False
     series = nw.from_native(values, series_only=True, pass_through=True)
     if isinstance(series, nw.Series):
-        return series.to_numpy(), series.dtype in (nw.Categorical, nw.Enum)
+        categorical = series.dtype in (nw.Categorical, nw.Enum)
+        # On the way to NumPy, a blank would become another category, or integer tags floats.
+        if categorical or (
+            isinstance(series.dtype, nw.List) and series.dtype.inner not in (nw.Float32, nw.Float64)
+        ):
+            return _cells(series.to_list())[0], categorical
+        return series.to_numpy(), False
     if np.ma.is_masked(values):
         return np.array(values.tolist(), dtype=object), False
     return np.asarray(values), False
@@ -67,7 +73,9 @@ def _number(value: Any) -> float | None:
         return np.nan
     if isinstance(value, np.datetime64):
         value = value - np.datetime64(0, "s")
-    if isinstance(value, timedelta | np.timedelta64):
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    if isinstance(value, np.timedelta64):
         return float(value / np.timedelta64(1, "s"))
     if isinstance(value, date):
         moment = value if isinstance(value, datetime) else datetime.combine(value, time())
@@ -125,8 +133,25 @@ def _labels(cells: list[Any], place: Place) -> list[list[str]]:
     return [[*filter(None, map(label, tags))] for tags in rows]
 
 
-def _has_floats(values: Iterable[Any]) -> bool:
-    return any(isinstance(value, float | np.floating) and value == value for value in values)
+def _are_vectors(lists: list[Any], cells: list[Any], place: Place) -> bool:
+    """Lists of floats are, unless they are integer tags of which a blank has made floats."""
+    floats = (v for v in chain.from_iterable(lists) if isinstance(v, float | np.floating))
+    has_whole = has_blank = False
+    for value in floats:
+        if value == value and not value.is_integer():
+            return True
+        has_whole, has_blank = has_whole or value == value, has_blank or value != value
+    if has_whole and has_blank and len(set(map(len, lists))) == 1:
+        row = next(
+            k
+            for k, cell in enumerate(cells)
+            if isinstance(cell, _LISTS) and any(map(is_blank, cell))
+        )
+        raise ValueError(
+            f"{place.at(row)}: {cells[row]!r:.80} could be integer tags with a blank, or a vector. "
+            "Give tags as text or without blanks, and a vector as a column for each number."
+        )
+    return has_whole and not has_blank
 
 
 def _read_column(values: Any, n_rows: int, place: Place, labelled: bool | None) -> Any:
@@ -143,7 +168,7 @@ def _read_column(values: Any, n_rows: int, place: Place, labelled: bool | None) 
         return _numbers(array, place)
     cells = array.tolist()
     if lists := [cell for cell in cells if isinstance(cell, _LISTS)]:
-        if labelled is False or _has_floats(chain.from_iterable(lists)):
+        if labelled is False or _are_vectors(lists, cells, place):
             return _vectors(cells, place)
     elif labelled is False or any(_number(v) is not None for v in cells if not is_blank(v)):
         return _numbers(array, place)
@@ -202,6 +227,23 @@ def _require_names(names: Collection[str], wanted: Collection[str], name: str) -
         raise ValueError(
             f"{name} must have the columns that it had at fit. "
             f"Missing: {missing!s:.200}. New: {new!s:.200}."
+        )
+
+
+def refuse_ids_in_index(features: Any, name: str, known: np.ndarray) -> None:
+    """The first column is the id, so an index of ids would make the first feature one."""
+    if not nw.dependencies.is_pandas_dataframe(features) or not features.shape[1]:
+        return
+    index, first = features.index.to_series(), features.iloc[:, 0]
+    in_index, in_first = (
+        part[part.isin(known)].nunique() for part in (index, first.astype(object))
+    )
+    # Row numbers match small ids by chance, so an unnamed index must hold every one.
+    named = index.name is not None and in_index >= max(in_first, 1)
+    if (named or in_index == len(known) > in_first) and index.tolist() != first.tolist():
+        raise ValueError(
+            f"The ids of {name} go in its first column, {features.columns[0]!r}, but its index "
+            "holds the ids of X. Call reset_index(), or reset_index(drop=True) if it is no id."
         )
 
 

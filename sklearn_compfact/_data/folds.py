@@ -24,6 +24,9 @@ _HELD_ITEMS = 0.25
 # A newcomer is tested on two of this many parts of their items, and learned from the rest. More
 # parts come closer to what the final fit knows of a user, at a cost that grows with their square.
 _PARTS = 6
+# Votes whose margins have an SD of 4 reach the first, and ratings with one pair in 80 reversed the
+# second.
+_CONSISTENCE = 0.85, 0.95
 
 
 def _deal(owner: np.ndarray, n_folds: int, rng: np.random.Generator | None) -> np.ndarray:
@@ -147,21 +150,30 @@ def splits_of(folds: np.ndarray, n_folds: int) -> Iterator[tuple[np.ndarray, np.
         yield np.flatnonzero(~tested), np.flatnonzero(tested)
 
 
-def looks_derived(data: Comparisons) -> bool:
-    """Whether the pairs seem to come from one ranking or one set of ratings for each user.
+def derived_share(data: Comparisons) -> float:
+    """How far pairs seem to come from one ranking or set of ratings for each user, from 0 to 1.
 
-    Such pairs are redundant, yet never form a cycle, as independent votes soon would. Some of
-    them then follow from the others, so that holding out rows would leak.
+    Such pairs give each other away. The measure is Kendall's coefficient of consistence, which is 1
+    for an order and 0 for coin tosses, where cells have several rows.
     """
-    if 2 * data.n_rows < 1.5 * data.n_cells:
-        return False
-    cells, (wins, losses) = data.row_cells(), data.layout.mass.reshape(-1, 2).T
-    decided = wins != losses
-    winner, loser = np.concatenate(
-        [cells[decided & (wins > 0)], cells[decided & (losses > 0), ::-1]]
-    ).T
-    graph = coo_array((np.ones(len(winner), bool), (winner, loser)), shape=(data.n_cells,) * 2)
-    return connected_components(graph, connection="strong")[0] > 0.95 * data.n_cells
+    cells, (wins, losses) = data.row_cells(), data.layout.mass.reshape(-1, 2).T.astype(np.float64)
+    won = (wins - losses) / (wins + losses + 1e-300)
+    decided = np.sqrt(np.abs(won))  # A tie is left out, and a split verdict is half consistent.
+    net, squares, degree, degree_squares = (
+        np.bincount(cells.ravel(), np.column_stack(sides).ravel(), data.n_cells)
+        for sides in ((won, -won), (won**2,) * 2, (decided,) * 2, (decided**2,) * 2)
+    )
+    # Each cell counts by its rows, and not by their couples, or a baseline would decide alone.
+    degree = degree.clip(1)
+    consistence = 3 * ((net**2 - squares) / degree).sum()
+    consistence /= ((degree**2 - degree_squares) / degree)[degree > 1].sum() + 1
+    linked = decided @ (degree[cells].min(axis=1) - 1).clip(max=1) / (decided.sum() + 1e-300)
+    return float(np.interp(consistence, _CONSISTENCE, (0, 1)) * min(2 * linked, 1))
+
+
+def derived_users(data: Comparisons, rng: np.random.Generator) -> np.ndarray:
+    """That share of the users, picked at random, to treat as if their pairs were derived."""
+    return rng.permutation(data.n_users) + 0.5 < data.n_users * derived_share(data)
 
 
 def _hold_out_units(
@@ -189,14 +201,14 @@ def hold_out(
         )
         return train, test
     mass = data.layout.mass.reshape(-1, 2).astype(np.float64)
-    if looks_derived(data):
-        # A row with one item held out is left unused: the other item would give its outcome away.
-        out = (rng.random(data.n_cells) < _HELD_ITEMS)[data.row_cells()]
-        kept, held = ~out.any(axis=1, keepdims=True), out.all(axis=1, keepdims=True)
-        return data.with_mass(mass * kept), data.with_mass(mass * held)
+    derived = derived_users(data, rng.spawn(1)[0]).repeat(np.diff(data.layout.row_start))[:, None]
     # A merged row stands for several votes, each held out or not by itself.
     single = mass.sum(axis=1, keepdims=True) < 1.001
     votes = np.maximum(np.ceil(mass), 1).astype(np.int64)
     share = rng.binomial(votes, _HELD_SHARE) / votes
-    held = mass * np.where(single, share[:, :1], share)
-    return data.with_mass(mass - held), data.with_mass(held)
+    held = np.where(single, share[:, :1], share)
+    # A row with one item held out is left unused: the other item would give its outcome away.
+    out = (rng.random(data.n_cells) < _HELD_ITEMS)[data.row_cells()]
+    kept = np.where(derived, ~out.any(axis=1, keepdims=True), 1 - held)
+    held = np.where(derived, out.all(axis=1, keepdims=True), held)
+    return data.with_mass(mass * kept), data.with_mass(mass * held)

@@ -2,18 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._engine.lazy import cached_property
 from .._engine.threads import serial_blas
 from .answers import Choices, split_answers
 from .comparisons import Comparisons, arranged, group_by_user, starts_of
 from .grouping import ChoiceRows
 from .schema import DELTA
 from .table import Table
-from .weights import are_split_ties
 
 # Rows at a time, so that temporaries stay in the cache.
 _BLOCK = 1 << 14
@@ -206,15 +205,9 @@ def observations(table: Table, covariates: Covariates, dtype: Any) -> Comparison
 def softness(table: Table) -> float:
     """The mean of ``y (1 - y)`` that is ties and soft votes, and not disagreement between votes.
 
-    A fraction under a weight above 1 is a share of counted votes, unless all fractions are ties.
+    Under a weight of many votes, a fraction is taken for their share.
     """
-    outcome, weight = table.outcome, table.weight
-    if outcome is None and weight is None:
+    if table.outcome is None:
         return 0.0
-    variance = np.zeros(len(table)) if outcome is None else outcome * (1 - outcome)
-    if weight is not None:
-        if (variance * (variance - 0.25)).any():
-            variance *= weight <= 1
-        if (halves := weight == 0.5).any() and are_split_ties(table, halves):
-            variance[halves] = 0.25
-    return float(np.average(variance, weights=weight))
+    weight = np.ones(len(table)) if table.weight is None else table.weight
+    return float((weight.clip(max=1) * table.outcome * (1 - table.outcome)).sum() / weight.sum())

@@ -7,7 +7,7 @@ import narwhals.stable.v2 as nw
 
 DELTA = "delta_"
 # These say how the rows came about, which a prediction does not need to know.
-_OPTIONAL = ("answer", "sampled")
+_OPTIONAL = ("answer", "sampled", "user_count")
 
 
 def is_frame(X: Any) -> bool:
@@ -32,7 +32,8 @@ def check_further(names: Sequence[Any]) -> None:
         ):
             raise ValueError(
                 f"X has the column {name!r}. After its 3 columns (user, first item, second item), "
-                f"it may have only 'answer', 'sampled' and '{DELTA}<name>'. Outcomes go in y."
+                f"it may have only 'answer', 'sampled', 'user_count' and '{DELTA}<name>'. "
+                "Outcomes go in y."
             )
         if further.count(name) > 1:
             raise ValueError(f"X has more than one column named {name!r}.")

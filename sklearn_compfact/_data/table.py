@@ -170,6 +170,19 @@ def read_weights(sample_weight: Any, n_rows: int, first_row: int = 0) -> np.ndar
     return read_numbers(sample_weight, n_rows, Place("sample_weight", first_row), MAX_WEIGHT, what)
 
 
+def _read_counts(values: Any, place: Place) -> np.ndarray:
+    what = f"a number of people above 0, and at most {MAX_WEIGHT:g}"
+    return read_numbers(values, len(values), place, MAX_WEIGHT, what, np.finfo(float).tiny)
+
+
+def counted_weights(X: Any, sample_weight: Any) -> Any:
+    """The weights for a score of `X`, in which a row counts once for each of its people."""
+    if "user_count" not in (names := list(names_of(X))):
+        return sample_weight
+    counts = _read_counts(*split_columns(X, further=True)[names.index("user_count")])
+    return counts if sample_weight is None else counts * read_weights(sample_weight, len(counts))
+
+
 def require_rows(n_rows: int) -> None:
     if not n_rows:
         raise ValueError("X is empty: it has 0 rows.")
@@ -192,6 +205,7 @@ class Table:
     covariates: tuple[str, ...] = ()  # the names of the columns of `delta`
     group: np.ndarray | None = None  # from 0; rows with one value are held out together
     number: np.ndarray | None = None  # each row's place in X, if answers may have to be blamed
+    user_count: np.ndarray | None = None  # how many identical respondents the row's user is
 
     def __len__(self) -> int:
         return len(self.user)
@@ -233,11 +247,18 @@ class Table:
             return self
         return replace(self, sampled=np.ones(len(self), bool) if sampled else None)
 
+    def counted(self) -> "Table":
+        """The same rows, each with the weight of all the people that its user stands for."""
+        if self.user_count is None:
+            return self
+        weight = self.user_count * (1 if self.weight is None else self.weight)
+        return replace(self, weight=weight, user_count=None)
+
     def has_evidence(self) -> np.ndarray:
-        """Which rows have weight, and compare two offers that differ in item or covariates."""
+        """Which rows have weight, and compare two offers that differ or share in an answer."""
         useful = self.first != self.second
         if self.delta is not None:
-            useful |= self.delta.any(axis=1)
+            useful |= self.answer is not None or self.delta.any(axis=1)
         return useful if self.weight is None else useful & (self.weight > 0)
 
     def numbered(self) -> "Table":
@@ -264,9 +285,11 @@ def encode_rows(X: Any, y: Any, sample_weight: Any, first_row: int = 0) -> Table
     delta = read_delta(schema, columns[3:])
     outcome = read_outcomes(y, len(user.codes), first_row)
     weight = read_weights(sample_weight, len(user.codes), first_row)
+    count = _read_counts(*named["user_count"]) if "user_count" in named else None
     users, items = Vocabulary.of(user), Vocabulary.of(first, second)
     codes = users.encode(user), items.encode(first), items.encode(second)
-    return Table(users, items, *codes, outcome, weight, answer, sampled, delta, schema.covariates)
+    table = Table(users, items, *codes, outcome, weight, answer, sampled, delta, schema.covariates)
+    return replace(table, user_count=count)
 
 
 def read_table(X: Any, y: Any = None, sample_weight: Any = None) -> Table:

@@ -2,12 +2,12 @@
 
 from bisect import bisect_left
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import count, repeat
 from typing import Any
 
 import numpy as np
 
+from .._engine.lazy import cached_property
 from .._limits import MAX_IDS, check_limit
 from . import hashing
 from .ids import FEW, Column, Place, checked_column, holds_strings, id_array, kind_name, read_ids

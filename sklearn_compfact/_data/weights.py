@@ -1,131 +1,168 @@
-"""What ``sample_weight`` weighs: people, or the evidence of rows.
+"""What ``sample_weight`` weighs. The formulas are under "Weights" in docs/model.md.
 
-The rules read sums that add up over shards of whole users, so that all shards follow one rule.
+A user's *level* is the weight of one of their votes. It weighs the person, and a row's weight over
+that level is the row's evidence about the person's own taste.
 """
 
 from dataclasses import replace
+from math import exp
 from typing import NamedTuple
 
 import numpy as np
 
+from .._limits import MAX_WEIGHT
+from .comparisons import group_by_user
 from .table import Table
 
-# Rows at a time: the temporaries stay in the cache, and a search stops at its first find.
-_BLOCK = 1 << 15
-# A relative variance of people's weights below this is the rounding of the sums.
-_ROUNDING = 1e-13
+# A pair with one outcome could be counted or weighted, so it says little beside one with both.
+_UNANIMOUS = 0.03
+# The evidence for counts that is assumed, by which a handful of heavy rows count in full.
+_ASSUMED = 0.5
+# Separate votes explain two thirds of the margins or more, however they are weighted. Counts of
+# one vote for each pair on average explain a third, and larger counts less.
+_EXPLAINED = 0.35, 0.6
+# Counts differ within a user by far more than this share of how they differ between users.
+_WITHIN = 1e-3
+# The square of a smaller weight underflows.
+_LEAST_LEVEL = 1e-145
 
 
-class _Sums(NamedTuple):
-    """Each flag is 0 or 1 for one shard, so its sum is 0 only if it is 0 for all."""
+class WeightSums(NamedTuple):
+    """What the reading of weights rests on. Those of shards of whole users can be added."""
 
-    rows: float = 0  # Σw
-    row_squares: float = 0  # Σw²
-    finer_than_halves: float = 0  # flag: a weight is no multiple of 1/2
-    varies_within: float = 0  # flag: a user's rows differ in weight; the rest is then unused
-    n_people: float = 0
-    people: float = 0  # Σw, with each user once
-    people_squares: float = 0
-    fractional: float = 0  # flag: a user's weight is not whole
-    unpaired: float = 0  # flag: such a user's rows are not the halves of split ties
+    margins: float = 0  # of pairs: the weight of the wins less the losses, as a share
+    explained: float = 0  # the same, were each listed outcome one vote
+    n_rows: float = 0
+    logs: float = 0  # over rows: the mean log weight of the row's user
+    log_squares: float = 0
+    within: float = 0  # over rows: the squared gap between the log weight and that mean
+    lighter: float = 0  # over rows, but for each user's heaviest: the weight
+    lighter_squares: float = 0
 
+    @property
+    def counted(self) -> float:
+        """How far the weights count separate votes, from 0 to 1."""
+        between = _WITHIN * max(self.log_squares - self.logs**2 / max(self.n_rows, 1), 0)
+        # The last term is above the rounding of `between`.
+        by_person = between / (between + self.within + 1e-9 * (self.log_squares + 1))
+        explained = max(self.explained / (self.margins + _ASSUMED), by_person)
+        return min(max((_EXPLAINED[1] - explained) / (_EXPLAINED[1] - _EXPLAINED[0]), 0.0), 1.0)
 
-def _blocks(table: Table) -> list[slice]:
-    return [slice(start, start + _BLOCK) for start in range(0, len(table), _BLOCK)]
+    @property
+    def typical(self) -> float:
+        """The weight of a row that matters, outliers aside."""
+        if self.lighter_squares:
+            return self.lighter_squares / self.lighter
+        return exp(self.logs / max(self.n_rows, 1))
 
-
-def _user_weights(table: Table, weight: np.ndarray) -> np.ndarray | None:
-    """The one weight of each user's rows, or None if they have several. A weight of 0 is no row."""
-    people = np.zeros(len(table.users))
-    for block in _blocks(table):
-        user, mine = table.user[block], weight[block]
-        if not mine.all():
-            user, mine = user[mine > 0], mine[mine > 0]
-        earlier = people.take(user)
-        people[user] = mine
-        if (np.where(earlier > 0, earlier, people.take(user)) != mine).any():
-            return None
-    return people
-
-
-def are_split_ties(table: Table, rows: np.ndarray) -> bool:
-    """Whether each user's wins in these rows undo each other, as the halves of a tie do."""
-    part = table.take(rows)
-    gap = part.first - part.second + (0.0 if part.delta is None else np.sign(part.delta).sum(1))
-    won = 1.0 if part.outcome is None else 2 * part.outcome - 1
-    return not np.bincount(part.user, won * gap).any()
+    def levels(self, tallies: np.ndarray) -> np.ndarray:
+        """Each user's level, from their rows of `tally_weights`."""
+        heaviest, lighter, squares = tallies.T
+        # One outlying row must not make a heavy person, nor silence that person's other rows.
+        usual = np.divide(squares, lighter, out=heaviest.copy(), where=lighter > 0)
+        heaviest = np.minimum(heaviest, np.maximum(usual, self.typical))
+        mean = ((squares + heaviest**2) / (lighter + heaviest)).clip(_LEAST_LEVEL)
+        return np.minimum(mean, mean ** (1 - self.counted))
 
 
-def summarise_weights(table: Table) -> np.ndarray:
-    """The sums that `split_weights` reads. Those of shards of whole users can be added."""
-    weight = table.weight
+def tally_weights(table: Table) -> np.ndarray:
+    """Each user's heaviest weight, and the sum of the other weights and of their squares."""
+    user, weight, n_users = table.user, table.weight, len(table.users)
     if weight is None:
-        n_rows, n_users = len(table), len(table.users)
-        return np.array(_Sums(n_rows, n_rows, 0, 0, n_users, n_users, n_users), dtype=np.float64)
-    blocks = [weight[block] for block in _blocks(table)]
-    sums = _Sums(
-        rows=weight.sum(),
-        row_squares=sum(np.square(part).sum() for part in blocks),
-        finer_than_halves=any((np.rint(2 * part) != 2 * part).any() for part in blocks),
-        varies_within=True,
+        others = np.bincount(user, minlength=n_users) - 1.0
+        return np.column_stack([np.ones(n_users), others, others])
+    heaviest = np.zeros(n_users)
+    np.maximum.at(heaviest, user, weight)
+    is_top = weight == heaviest[user]
+    lighter, n_others = weight * ~is_top, np.bincount(user, is_top, n_users) - 1
+    sums = (np.bincount(user, lighter**k, n_users) + n_others * heaviest**k for k in (1, 2))
+    return np.column_stack([heaviest, *sums])
+
+
+def joined_tallies(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """The tallies of two tables with the same users, as if they were one."""
+    second, joined = np.minimum(one[:, 0], other[:, 0]), one + other
+    joined[:, 0] = np.maximum(one[:, 0], other[:, 0])
+    joined[:, 1] += second
+    joined[:, 2] += second**2
+    return joined
+
+
+def _margins(table: Table, weight: np.ndarray) -> tuple[float, float]:
+    """A table of counts lists each outcome of a pair once, and leaves the margin to the weights."""
+    if weight.max() <= 1:  # No pair has more weight than rows, so each term below is 0.
+        return 0.0, 0.0
+    won = 1.0 if table.outcome is None else table.outcome
+    votes = np.maximum(weight, 1)  # A fraction of many votes lists both outcomes.
+    wins, losses = np.minimum(votes * won, 1), np.minimum(votes * (1 - won), 1)
+    once = replace(table, outcome=wins / (wins + losses), weight=wins + losses)
+    given, listed = (group_by_user(t, np.float32).layout.mass for t in (table, once))
+    mass, n_listed = given[::2] + given[1::2] + 1e-37, listed[::2] + listed[1::2]
+    say = (1 - n_listed / np.maximum(mass, n_listed)) * (n_listed - 1).clip(_UNANIMOUS, 1)
+    return (
+        float((say * np.abs(given[::2] - given[1::2]) / mass).sum(dtype=np.float64)),
+        float((say * np.abs(listed[::2] - listed[1::2]) / n_listed).sum(dtype=np.float64)),
     )
-    if (people := _user_weights(table, weight)) is not None:
-        fractional = np.rint(people) != people
-        unpaired = fractional.any() and (
-            sums.finer_than_halves
-            or not are_split_ties(table, fractional[table.user] & (weight > 0))
-        )
-        sums = sums._replace(
-            varies_within=False,
-            n_people=float(np.count_nonzero(people)),
-            people=people.sum(),
-            people_squares=np.square(people).sum(),
-            fractional=float(fractional.any()),
-            unpaired=float(unpaired),
-        )
-    return np.array(sums, dtype=np.float64)
 
 
-def _weighs_people(sums: _Sums) -> bool:
-    if sums.varies_within or (sums.fractional and not sums.unpaired):
-        return False
-    return sums.n_people * sums.people_squares > (1 + _ROUNDING) * sums.people**2
+def weight_sums(table: Table, tallies: np.ndarray) -> WeightSums:
+    """Of a table whose rows all carry evidence."""
+    lighter = tallies[:, 1:].sum(axis=0).tolist()
+    if table.weight is None:
+        return WeightSums(0, 0, len(table), 0, 0, 0, *lighter)
+    logs, n_rows = np.log(table.weight), np.bincount(table.user)
+    mean = np.bincount(table.user, logs) / n_rows
+    spread = n_rows @ mean, n_rows @ mean**2, np.square(logs - mean[table.user]).sum()
+    return WeightSums(*_margins(table, table.weight), len(table), *map(float, spread), *lighter)
 
 
-def weight_rule(summary: np.ndarray) -> tuple[bool, float]:
-    """Whether the weights weigh people, and if not, what a row of weight 1 counts for."""
-    sums = _Sums(*summary.tolist())
-    if _weighs_people(sums):
-        return True, 1.0
-    return False, max(
-        sums.rows / sums.row_squares, 1
-    ) if sums.finer_than_halves and sums.row_squares else 1.0
+def user_counts(table: Table) -> np.ndarray:
+    """How many identical respondents each user stands for."""
+    counts = np.ones(len(table.users))
+    if table.user_count is not None:
+        counts[table.user] = table.user_count
+        if (differs := counts[table.user] != table.user_count).any():
+            row = differs.argmax()
+            raise ValueError(
+                f"X, column 'user_count': user {table.users.ids.item(table.user[row])!r} has both "
+                f"{table.user_count[row]:g} and {counts[table.user[row]]:g}. It says how many "
+                "people a user stands for, so give each ballot a user of its own."
+            )
+    return counts
 
 
-def split_weights(
-    table: Table, summary: np.ndarray | None = None
-) -> tuple[Table, np.ndarray | None]:
-    """The table with its rows' evidence as weights, and each user's weight as a person, or None.
+class Weighed(NamedTuple):
+    """How each user of a table is weighed."""
 
-    Weights that are constant within each user, and differ between users, weigh people. Whole
-    ones count people; others are scaled to sum to Kish's effective number, ``(Σw)² / Σw²``.
+    sums: WeightSums
+    tallies: np.ndarray
+    level: np.ndarray
+    n_people: np.ndarray
 
-    All other weights weigh rows. Multiples of 1/2 count votes and split ties; others are
-    multiplied by ``max(1, Σw / Σw²)``, so that a small unit loses no evidence.
+    @classmethod
+    def of(cls, table: Table, sums: WeightSums | None = None) -> "Weighed":
+        """If `table` is a shard, `sums` are those of the whole."""
+        if table.weight is not None and (table.weight == 1).all():  # The same, and sooner.
+            table = replace(table, weight=None)
+        tallies = tally_weights(table)
+        sums = sums or weight_sums(table, tallies)
+        return cls(sums, tallies, sums.levels(tallies), user_counts(table))
 
-    If `table` is a shard, `summary` is the sum of `summarise_weights` over all shards.
-    """
-    weight = table.weight
-    if weight is None:
-        return table, None
-    sums = _Sums(*(summarise_weights(table) if summary is None else summary).tolist())
-    if sums.rows and sums.row_squares < 1e-290:  # The squares are about to underflow.
-        raise ValueError("Each sample_weight is below 1e-145, too small to compute with.")
-    weighs_people, unit = weight_rule(np.array(sums))
-    if weighs_people:
-        people = np.zeros(len(table.users))
-        np.maximum.at(people, table.user, weight)
-        if sums.fractional:
-            people *= sums.people / sums.people_squares
-        return replace(table, weight=None if weight.all() else np.sign(weight)), people
-    return table if unit == 1 else replace(table, weight=weight * unit), None
+    def totals(self) -> np.ndarray:
+        """The people's levels, and their squares. Those of shards can be added."""
+        return np.array([(self.n_people * self.level**k).sum() for k in (1, 2)])
+
+    def people(self, totals: np.ndarray) -> np.ndarray:
+        """Each user's weight in the population. They add up to Kish's effective number."""
+        if totals[1] / totals[0] < 2 * _LEAST_LEVEL:
+            raise ValueError(
+                f"Each sample_weight is below {_LEAST_LEVEL}, too small to compute with."
+            )
+        return self.n_people * self.level * (totals[0] / totals[1])
+
+
+def in_votes(table: Table, level: np.ndarray) -> Table:
+    """The table with each row's evidence as its weight."""
+    if table.weight is None:
+        return table
+    return replace(table, weight=np.minimum(table.weight / level[table.user], MAX_WEIGHT))

@@ -1,17 +1,22 @@
 """How every kernel is compiled and cached."""
 
+import os
 import pickle
+import re
 import sys
+import uuid
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from hashlib import sha256
+from importlib.util import resolve_name
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from numba import config, njit
-from numba.core import event
+from numba import __version__, config, njit
+from numba.core import event, serialize
 from numba.core.caching import FunctionCache
 
 Kernel = Callable[..., Any]
@@ -24,11 +29,46 @@ _OPTIONS = {
 }
 
 
+class _CacheFiles:
+    """A file for each signature, with a checksum.
+
+    Numba's own have none, so damaged machine code would be run, and they share an index that stays
+    damaged.
+    """
+
+    def __init__(self, stem: Path) -> None:
+        self._stem = stem
+
+    def _path(self, key: Any) -> Path:
+        return Path(
+            f"{self._stem}.{sha256(repr((__version__, key)).encode()).hexdigest()[:16]}.nbc"
+        )
+
+    def load(self, key: Any) -> Any:
+        content = self._path(key).read_bytes()
+        if content[:32] == sha256(content[32:]).digest():
+            stored_key, data = pickle.loads(content[32:])
+            return data if stored_key == key else None
+        return None
+
+    def save(self, key: Any, data: Any) -> None:
+        content, draft = serialize.dumps((key, data)), Path(f"{self._stem}.{uuid.uuid4().hex}.tmp")
+        try:
+            draft.write_bytes(sha256(content).digest() + content)
+            os.replace(draft, self._path(key))
+        finally:
+            draft.unlink(missing_ok=True)
+
+
 class _Cache(FunctionCache):
     """A cache only saves time, so a full disk or a damaged file must not fail the call."""
 
+    def __init__(self, function: Kernel) -> None:
+        super().__init__(function)
+        self._cache_file = _CacheFiles(Path(self.cache_path, self._impl.filename_base))
+
     def _guard_against_spurious_io_errors(self) -> suppress:
-        return suppress(OSError, EOFError, pickle.UnpicklingError)
+        return suppress(Exception)
 
 
 class _Notice(event.Listener):
@@ -58,16 +98,16 @@ def _needs_jit(*args: Any) -> None:
 
 
 @cache
-def _checksum(module: str) -> int:
-    """Of a module's source, and of the package's modules that it takes compiled code from."""
-    names = vars(sys.modules[module])
-    sources = {
-        value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", "")
-        for value in names.values()
-        if type(value).__module__.startswith("numba") or isinstance(value, type | ModuleType)
-    }
-    used = sorted(name for name in sources - {module} if name.startswith("sklearn_compfact."))
-    return zlib.crc32(Path(names["__file__"]).read_bytes(), sum(map(_checksum, used)) % 2**32)
+def _checksum(name: str) -> int:
+    """Of a module's source, and of all that it imports from the package: code and constants."""
+    module: Any = sys.modules[name]
+    source = module.__loader__.get_data(module.__file__)
+    names = () if hasattr(module, "__path__") else vars(module).values()
+    used = {value.__name__ for value in names if isinstance(value, ModuleType)}
+    for relative in re.findall(rb"^from (\.+\w[\w.]*) import", source, re.MULTILINE):
+        used.add(resolve_name(relative.decode(), module.__package__))
+    mine = (other for other in used if other.startswith("sklearn_compfact."))
+    return zlib.crc32(source, sum(map(_checksum, mine)) % 2**32)
 
 
 def kernel(function: Kernel, parallel: bool = False) -> Kernel:

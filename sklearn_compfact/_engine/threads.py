@@ -20,6 +20,7 @@ import numpy as np
 from numba import prange, types
 from numba._dispatcher import compute_fingerprint
 from numba.core import cgutils
+from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 from threadpoolctl import ThreadpoolController
 
@@ -65,19 +66,34 @@ def serial_blas() -> Iterator[None]:
         yield
     finally:
         with _blas_lock:
-            if first := _blas_limits.pop():
+            if _blas_limits and (first := _blas_limits.pop()):
                 first.restore_original_limits()
 
 
-def _close_inherited_pool() -> None:
-    """OpenMP kills a forked child that uses its parent's pool, so such a child stays serial."""
+def _before_fork() -> None:
+    """Wait for any compilation: its thread would not live on in the child to release the lock."""
+    global_compiler_lock.acquire()
+    _blas_lock.acquire()
+
+
+def _after_fork() -> None:
+    _blas_lock.release()
+    global_compiler_lock.release()
+
+
+def _in_child() -> None:
+    _after_fork()
+    if _blas_limits:
+        _blas_limits[0].restore_original_limits()
+        _blas_limits.clear()
+    # OpenMP kills a forked child that uses its parent's pool, so such a child stays serial.
     with suppress(ValueError):  # The parent never started a pool.
         numba.threading_layer()
         _pool.acquire(blocking=False)
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_close_inherited_pool)
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child)
 
 
 class ThreadLimit:

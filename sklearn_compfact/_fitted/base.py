@@ -1,6 +1,8 @@
 """How an estimator holds its model, so that threads can read it while others replace it."""
 
+import os
 import threading
+from copy import copy
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -21,6 +23,13 @@ Columns = dict[str, np.ndarray]
 
 # A lock cannot be pickled or copied, so each estimator's is kept beside it.
 _WRITERS: WeakKeyDictionary[Any, threading.Lock] = WeakKeyDictionary()
+if hasattr(os, "register_at_fork"):  # The thread that holds a lock does not live on in a child.
+    os.register_at_fork(after_in_child=_WRITERS.clear)
+
+
+class _Hidden:
+    def __repr__(self) -> str:
+        return "<not shown>"
 
 
 class ModelHolder(ClassifierMixin, BaseEstimator):
@@ -29,6 +38,7 @@ class ModelHolder(ClassifierMixin, BaseEstimator):
     handle_unknown: str
     sampled_losers: bool | str
     n_threads: int | None
+    user_features: Any
     _model: Model
     _record: Record
     _schema: Schema = Schema()
@@ -39,6 +49,18 @@ class ModelHolder(ClassifierMixin, BaseEstimator):
         tags.classifier_tags.multi_class = False
         tags.input_tags.string = tags.input_tags.categorical = True
         return tags
+
+    def _for_display(self) -> "ModelHolder":
+        """A twin without what is known of users, since logs and notebooks get passed around."""
+        twin = copy(self)
+        twin.user_features = None if self.user_features is None else _Hidden()
+        return twin
+
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
+        return BaseEstimator.__repr__(self._for_display(), N_CHAR_MAX)
+
+    def _get_params_html(self, *args: Any, **options: Any) -> Any:
+        return BaseEstimator._get_params_html(self._for_display(), *args, **options)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_model" in vars(self)

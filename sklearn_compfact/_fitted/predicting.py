@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._data.table import split_columns
+from .._data.table import counted_weights, split_columns
 from .._likelihoods.links import probability
 from .._model.model import Model
 from .._parameters import check_sampled
@@ -68,7 +68,8 @@ class Predicting(ModelHolder):
         """Accuracy on decided rows. A prediction of exactly 0.5 earns half."""
         model, rows, margin = self._margins(X)
         _warn_if_unseen(model, rows.user)
-        return pairwise_accuracy(y, (1 + np.sign(margin)) / 2, sample_weight=sample_weight)
+        weight = counted_weights(X, sample_weight)
+        return pairwise_accuracy(y, (1 + np.sign(margin)) / 2, sample_weight=weight)
 
     def _warn_of_unseen_users(self, X: Any) -> None:
         now = self._snapshot()

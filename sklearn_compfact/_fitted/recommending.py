@@ -63,7 +63,7 @@ class Recommending(ModelHolder):
         """
         now = self._snapshot()
         model, n = now.model, check_count("n", n, 1)
-        if check_flag("exclude_seen", exclude_seen) and not model.cohorts[0].users.cells.start[-1]:
+        if check_flag("exclude_seen", exclude_seen) and not model.catalogue.keep_seen:
             raise ValueError(
                 "This model was fitted with keep_seen=False. Pass exclude_seen=False, and give "
                 "the items to leave out in exclude."

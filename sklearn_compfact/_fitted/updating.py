@@ -1,18 +1,21 @@
-"""Taking in users and items without a refit."""
+"""Taking in users and items, and forgetting users, without a refit."""
 
 from typing import Any, Self
 
 from .._data.ids import Column, Place
 from .._data.schema import Schema
 from .._data.table import column_place
+from .._data.vocabulary import Vocabulary
+from .._features import features_without
 from .._model import newcomers
 from .._model.fold_in import fold_in
 from .._parameters import check_choice
+from .._snapshot import flatten
 from .base import ModelHolder
 
 
 class Updating(ModelHolder):
-    """Methods that replace the model with a larger one."""
+    """Methods that replace the model with another."""
 
     def fold_in(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, history: str = "keep"
@@ -42,8 +45,34 @@ class Updating(ModelHolder):
             for k, side in ((1, "first"), (2, "second")):
                 column = Column(table.items.ids, getattr(table, side), column_place(k))
                 now.refuse_unknown(column, getattr(known, side))
-            if len(table := table.evidence()):
-                self._model = fold_in(now.model, table, history)
+            model, useful = now.model, table.evidence()
+            if history == "replace" and len(useful.users) < len(table.users):
+                model = newcomers.without_history(model, table.users.ids)
+            self._model = fold_in(model, useful, history) if len(useful) else model
+        return self
+
+    def forget_users(self, users: Any) -> Self:
+        """Remove these users' ids, rows, beliefs and features, so that each is a stranger again.
+
+        What they taught the model about items stays until the next `fit`. `user_features` is
+        replaced by a copy without their rows.
+
+        Parameters
+        ----------
+        users : an id, or a sequence of ids
+            One that the model does not hold is passed over, or with ``handle_unknown="error"`` is
+            an error.
+
+        Returns
+        -------
+        self
+        """
+        with self._writing(), self._threads():
+            now, features = self._snapshot(), self.user_features
+            gone = Vocabulary.of(now.users(flatten(users)[0], Place("users"))[0])
+            if features is not None:
+                features = features_without(features, "user_features", gone)
+            self._model, self.user_features = now.model.without_users(gone.ids), features
         return self
 
     def _add(self, side: int, features: Any) -> Self:

@@ -37,14 +37,15 @@ def plus(one: Totals, other: Totals) -> Totals:
 
 
 @step
-def effective_votes(weight: Any, correlation: Any) -> Any:
-    """``n / (1 + (n - 1) r)``: how many independent votes one user's `weight` repeats are worth."""
-    one = type(weight)(1)
-    return weight / (one + max(weight - one, one - one) * correlation)
+def effective_votes(weight: Any, repeats: Any) -> Any:
+    """What one user's `weight` repeats are worth, given their dispersion and correlation."""
+    one, (dispersion, correlation) = type(weight)(1), repeats
+    votes = max(weight / dispersion, min(weight, one))
+    return votes / (one + max(votes - one, one - one) * correlation)
 
 
 @step
-def _match_moments(link: int, batch: np.ndarray, size: int, correlation: Any) -> Totals:
+def _match_moments(link: int, batch: np.ndarray, size: int, repeats: Any) -> Totals:
     real = batch.dtype.type
     one, flattening = real(1), real(FLATTENING[PROBIT] if link == PROBIT else FLATTENING[LOGISTIC])
     sharpening = real(SHARPENING[PROBIT] if link == PROBIT else SHARPENING[LOGISTIC])
@@ -56,7 +57,7 @@ def _match_moments(link: int, batch: np.ndarray, size: int, correlation: Any) ->
         wins, losses = number(batch, WINS + t), number(batch, LOSSES + t)
         # A row lighter than one vote is one weak vote; a heavier one is several whole votes.
         unit = one / max(wins + losses, one)
-        votes = max(effective_votes(wins + losses, correlation), one)
+        votes = max(effective_votes(wins + losses, repeats), one)
         of_members = number(batch, MEMBER_VARIANCE + t)
         margin, rise, bend = expected_margin(mean, variance + of_members, flattening, sharpening)
         value, slope, curvature = cross_entropy(link, margin, wins * unit, losses * unit)
@@ -84,8 +85,10 @@ def _match_moments(link: int, batch: np.ndarray, size: int, correlation: Any) ->
 
 
 @step
-def match_moments(link: int, batch: np.ndarray, mass: np.ndarray, size: int, r: Any) -> Totals:
-    """Find the sites of a batch of rows from their cavities. `r` is the correlation of repeats."""
+def match_moments(
+    link: int, batch: np.ndarray, mass: np.ndarray, size: int, repeats: Any
+) -> Totals:
+    """Find the sites of a batch of rows from their cavities."""
     for t in range(size):
         set_number(batch, WINS + t, number(mass, 2 * t))
         set_number(batch, LOSSES + t, number(mass, 2 * t + 1))
@@ -93,5 +96,5 @@ def match_moments(link: int, batch: np.ndarray, mass: np.ndarray, size: int, r: 
         for field in range(CAVITY_MEAN, PRECISION, BATCH):
             set_number(batch, field + t, 0)
     if link == PROBIT:
-        return _match_moments(np.int64(PROBIT), batch, size, batch.dtype.type(r))
-    return _match_moments(np.int64(LOGISTIC), batch, size, batch.dtype.type(r))
+        return _match_moments(np.int64(PROBIT), batch, size, repeats)
+    return _match_moments(np.int64(LOGISTIC), batch, size, repeats)

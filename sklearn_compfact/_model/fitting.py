@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +14,8 @@ from .._data.observations import Covariates, observations, softness
 from .._data.seen import shown_cells
 from .._data.table import Table, column_place
 from .._data.vocabulary import Vocabulary
-from .._data.weights import split_weights, summarise_weights, weight_rule
+from .._data.weights import Weighed, WeightSums, in_votes
+from .._engine.lazy import cached_property
 from .._limits import MAX_COVARIATES, check_limit
 from .._solvers.contract import Factors, Record, Report, Settings
 from .._solvers.point import lbfgs, pgd
@@ -72,13 +72,13 @@ def carried_population(
 class Summary(NamedTuple):
     """What the reading of any row depends on. Those of the shards of a table can be added."""
 
-    weights: np.ndarray
+    people: np.ndarray
     covariates: np.ndarray
     draws: np.ndarray
 
     @classmethod
-    def of(cls, table: Table) -> "Summary":
-        return cls(summarise_weights(table), Covariates.sums(table), draw_counts(table))
+    def of(cls, table: Table, weighed: Weighed) -> "Summary":
+        return cls(weighed.totals(), Covariates.sums(table), draw_counts(table))
 
 
 def _pooled(table: Table) -> Table:
@@ -90,7 +90,7 @@ def _pooled(table: Table) -> Table:
 class Problem:
     """Rows that carry evidence, arranged once for any number of fits.
 
-    `features` are the items' and the users'. If `table` is a shard, `summary` is the whole's.
+    `features` are the items' and the users'. If `table` is a shard, `whole` describes them all.
     """
 
     def __init__(
@@ -98,7 +98,7 @@ class Problem:
         table: Table,
         settings: Settings,
         features: tuple[Features | None, Features | None] = (None, None),
-        summary: Summary | None = None,
+        whole: tuple[WeightSums, Summary] | None = None,
     ) -> None:
         self.table, self.features, self._dtype = table.evidence(), features, settings.dtype
         self._bayesian, self._ordered = settings.solver == "variational", settings.position_bias
@@ -108,7 +108,8 @@ class Problem:
             raise ValueError(
                 f'solver={settings.solver!r} takes no {what}. Use solver="variational".'
             )
-        self.summary = summary or Summary.of(self.table)
+        self.weighed = Weighed.of(self.table, whole[0] if whole else None)
+        self.summary = whole[1] if whole else Summary.of(self.table, self.weighed)
         self.covariates = Covariates.of(table.covariates, self.summary.covariates, self._ordered)
 
     def check(self) -> "Problem":
@@ -120,21 +121,16 @@ class Problem:
         return self
 
     @cached_property
-    def _weighed(self) -> tuple[Table, np.ndarray | None]:
-        """The rows as the solver reads them, and how many people each user stands for."""
-        if self._bayesian:
-            return split_weights(self.table, self.summary.weights)
-        return replace(self.table, answer=None), None
-
-    @cached_property
     def pairs(self) -> Comparisons:
         """The rows as plain pairs, which is how the point solvers read them."""
-        return group_by_user(self.table, self._dtype, self._ordered)
+        return group_by_user(self.table.counted(), self._dtype, self._ordered)
 
     @cached_property
     def data(self) -> Comparisons:
         if self._bayesian:
-            return observations(self._weighed[0], self.covariates, self._dtype)
+            return observations(
+                in_votes(self.table, self.weighed.level), self.covariates, self._dtype
+            )
         return self.pairs.with_covariates(
             self.covariates.scaled(None, 1, self.pairs.n_rows, self._dtype)
         )
@@ -145,12 +141,16 @@ class Problem:
 
     def shard(self, settings: Settings) -> Shard:
         """The users as the default solver sees them."""
-        table, people = self._weighed
+        table, people = (
+            in_votes(self.table, self.weighed.level),
+            self.weighed.people(self.summary.people),
+        )
         if settings.personal:
             return Shard(self.data, people, softness(table))
         if table.answer is not None or table.delta is not None:
             return Shard(self.data, people)
-        table = table if people is None else replace(table, weight=people[table.user])
+        if (people != 1).any():
+            table = replace(table, user_count=people[table.user]).counted()
         return Shard(observations(_pooled(table), self.covariates, self._dtype))
 
     def users(self, tastes: Tastes, settings: Settings) -> Users:
@@ -159,7 +159,7 @@ class Problem:
             tastes = Tastes.exactly(np.ones((len(self.table.users), 1), self._dtype))
         # Only its rows can tell how well a point estimate knows each item.
         keeps_rows = settings.personal or not self._bayesian
-        return Users.of(self.table.users, tastes, self.data, self._shown, keeps_rows)
+        return Users.of(self.table.users, tastes, self.data, self._shown, keeps_rows, self.weighed)
 
     def given_start(self, factors: tuple[Any, Any], settings: Settings) -> Factors:
         """Check the factors of ``init=(U0, V0)``."""
@@ -194,18 +194,18 @@ class Problem:
             return loop.solve(
                 self.shard(settings), settings, self.covariates, earlier, report, self.features
             )
-        data = self.pairs
+        data, table = self.pairs, self.table.counted()
         if not settings.personal:
-            data = group_by_user(_pooled(self.table), self._dtype, self._ordered)
+            data = group_by_user(_pooled(table), self._dtype, self._ordered)
         if settings.alpha is None:
-            settings = replace(settings, alpha=lbfgs.choose_alpha(self.table, data, settings))
+            settings = replace(settings, alpha=lbfgs.choose_alpha(table, data, settings))
         return (pgd if settings.solver == "pgd" else lbfgs).solve(data, settings, start, report)
 
     def solve(
         self, settings: Settings, start: Factors | None = None, observer: Observer | None = None
     ) -> tuple[Model, Record]:
         def model_of(factors: Factors) -> Model:
-            population = with_reading(factors.population, self.summary)
+            population = with_reading(factors.population, self.weighed.sums, self.summary)
             return Model.of(self.table.items, population, self.users(factors.tastes, settings))
 
         def report(loss: float, factors: Callable[[], Factors]) -> bool:
@@ -215,8 +215,6 @@ class Problem:
         return model_of(factors), record
 
 
-def with_reading(population: Population, summary: Summary) -> Population:
+def with_reading(population: Population, sums: WeightSums, summary: Summary) -> Population:
     """Note how the fit read its weights, so that `fold_in` does alike, and its sampled losers."""
-    weighs_people, unit = weight_rule(summary.weights)
-    population = replace(population, weighs_people=weighs_people, weight_unit=unit)
-    return with_offsets(population, summary.draws)
+    return with_offsets(replace(population, weight_sums=sums), summary.draws)

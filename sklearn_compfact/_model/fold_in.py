@@ -9,27 +9,21 @@ from .._data.ids import Column, Place
 from .._data.observations import Rows
 from .._data.seen import shown_sides
 from .._data.table import Table
-from .._data.weights import split_weights
+from .._data.weights import (
+    Weighed,
+    WeightSums,
+    in_votes,
+    joined_tallies,
+    tally_weights,
+    user_counts,
+    weight_sums,
+)
+from .._limits import MAX_WEIGHT
 from .._solvers.posterior import Population, Tastes
 from .._solvers.variational.loop import solve_users
 from .._solvers.variational.shard import Shard
 from .model import Model
 from .users import UNSEEN, Ragged, Users
-
-
-def _as_at_fit(table: Table, population: Population) -> Table:
-    """Read answers and weights as the fit did."""
-    if not population.bayesian:
-        split_answers(table)  # Refuses contradictions.
-        return replace(table, answer=None)
-    if table.weight is None:
-        return table
-    if population.weighs_people:  # How many people a user stands for does not change their taste.
-        rows, people = split_weights(table)
-        return (
-            replace(table, weight=None) if people is not None or np.ptp(table.weight) == 0 else rows
-        )
-    return replace(table, weight=table.weight * population.weight_unit)
 
 
 def _earlier(model: Model, table: Table) -> list[tuple[np.ndarray, Users]]:
@@ -40,7 +34,34 @@ def _earlier(model: Model, table: Table) -> list[tuple[np.ndarray, Users]]:
     return [(known[rows], cohort.users.take(own)) for cohort, rows, own in found]
 
 
-def _old_rows(users: Users, codes: np.ndarray, member: np.ndarray, population: Population) -> Rows:
+def _weighed(
+    table: Table, kept: list[tuple[np.ndarray, Users]], population: Population
+) -> tuple[Table, Weighed]:
+    """The rows in votes, and the users as a fit would weigh their `kept` rows and these."""
+    sums, count = population.weight_sums, user_counts(table)
+    old, level = (
+        np.zeros((len(count), 3)),
+        sums.levels(sums.typical * np.eye(1, 3)).repeat(len(count)),
+    )
+    for codes, users in kept:
+        old[codes], level[codes] = users.people.tallies, users.people.level
+        if table.user_count is None:
+            count[codes] = users.people.n_people
+    tallies = tally_weights(table)
+    if table.weight is None:  # Each row is one vote, whatever the unit of the fit's weights.
+        tallies = joined_tallies(old, tallies * level[:, None] ** (1, 1, 2))
+    else:
+        sums = WeightSums(*np.add(sums, weight_sums(table, tallies)).tolist())
+        level = sums.levels(tallies := joined_tallies(old, tallies))
+    if population.bayesian:
+        return in_votes(table, level), Weighed(sums, tallies, level, count)
+    split_answers(table)  # Refuses contradictions.
+    return replace(table, answer=None).counted(), Weighed(sums, tallies, level, count)
+
+
+def _old_rows(
+    users: Users, codes: np.ndarray, member: np.ndarray, ratio: np.ndarray, population: Population
+) -> Rows:
     """A history in the new codes. One global ranking keeps none, so empty rows carry its cells."""
     rows = users.rows()
     if not population.personal:
@@ -49,7 +70,8 @@ def _old_rows(users: Users, codes: np.ndarray, member: np.ndarray, population: P
         rows = Rows.of_pairs(
             users.cells.owners()[cells], np.column_stack([cells, cells]), mass, delta
         )
-    return rows._replace(user=codes[rows.user], items=member[rows.items])
+    mass = (rows.mass * ratio[rows.user, None]).astype(rows.mass.dtype)
+    return rows._replace(user=codes[rows.user], items=member[rows.items], mass=mass)
 
 
 def fold_in(model: Model, table: Table, history: str) -> Model:
@@ -60,21 +82,27 @@ def fold_in(model: Model, table: Table, history: str) -> Model:
     item = model.items.find(table.items.ids).astype(np.int64)
     n_codes = n_items + np.count_nonzero(item < 0)
     item[item < 0] = np.arange(n_items, n_codes)
-    rows = Rows.of(_as_at_fit(table, population), population.covariates, dtype)
+    earlier = _earlier(model, table)
+    votes, weighed = _weighed(table, earlier if history == "keep" else [], population)
+    rows = Rows.of(votes, population.covariates, dtype)
     parts = [rows._replace(items=item[rows.items])]
     user, side = shown_sides(table)
     shown, weight = [(user, item[side])], np.zeros(n_users)
     prior_offset = np.zeros((n_users, n_columns), dtype)
-    for codes, users in _earlier(model, table):
+    for codes, users in earlier:
         prior_offset[codes] = users.people.prior_offset
         if history == "keep":
             cells = users.cells.columns
             member = np.where(
                 cells.member < n_items, cells.member, n_codes + np.arange(len(cells.member))
             )
-            parts.append(_old_rows(users, codes, member, population))
+            # The old rows were in votes at the user's old level.
+            before, ratio = users.people.level * population.bayesian, np.ones(len(users))
+            np.divide(before, weighed.level[codes], out=ratio, where=before > 0)
+            ratio = ratio.clip(max=MAX_WEIGHT)
+            parts.append(_old_rows(users, codes, member, ratio, population))
             shown.append((codes[users.cells.owners()[cells.shown]], member[cells.shown]))
-            n_codes, weight[codes] = n_codes + len(member), users.people.weight
+            n_codes, weight[codes] = n_codes + len(member), users.people.weight * ratio
     weight += np.bincount(rows.user, rows.mass.sum(axis=1), n_users)
 
     rows = Rows.joined(parts)
@@ -100,7 +128,7 @@ def fold_in(model: Model, table: Table, history: str) -> Model:
     member = np.append(np.where(needed < n_items, needed, UNSEEN), covariates)[
         data.layout.cell_item
     ]
-    users = Users.of(table.users, tastes, data, is_shown, population.personal)
+    users = Users.of(table.users, tastes, data, is_shown, population.personal, weighed)
     named = Ragged(users.cells.start, users.cells.columns._replace(member=member.astype(np.uint32)))
     return model.with_users(
         replace(users, cells=named, people=users.people._replace(weight=weight))

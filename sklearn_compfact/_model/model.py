@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from .._data.hashing import sorted_distinct
 from .._data.ids import Column
 from .._data.vocabulary import Vocabulary
+from .._engine.lazy import cached_property
 from .._engine.rows import lanes_of
 from .._engine.threads import run, run_rows
 from .._solvers.posterior import Population
@@ -42,11 +42,13 @@ class Model:
     cohorts: tuple[Cohort, ...]
 
     @classmethod
-    def of(cls, items: Vocabulary, population: Population, users: Users) -> "Model":
-        return cls(Catalogue(items, population), (Cohort(users, population),))
+    def of(
+        cls, items: Vocabulary, population: Population, users: Users, keep_seen: bool = True
+    ) -> "Model":
+        return cls(Catalogue(items, population, keep_seen=keep_seen), (Cohort(users, population),))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.catalogue, self.cohorts)
+        return type(self), (self.catalogue, self.without_users(self.first_users.ids[:0]).cohorts)
 
     @property
     def population(self) -> Population:
@@ -71,6 +73,20 @@ class Model:
         while len(cohorts) > 1 and len(cohorts[-1].users) <= 2 * len(users):
             users = Users.merged([cohorts.pop().users, users])
         return Model(self.catalogue, (*cohorts, Cohort(users, self.population)))
+
+    def without_users(self, ids: np.ndarray) -> "Model":
+        """Drop these users, and all that later cohorts have replaced of the others."""
+        cohorts, gone = [], [ids]
+        for cohort in reversed(self.cohorts):
+            users, kept = cohort.users, np.ones(len(cohort.users) + 1, bool)
+            for part in gone:
+                kept[users.vocabulary.find(part)] = False  # The last entry takes the code -1.
+            gone.append(users.vocabulary.ids)
+            if not kept[:-1].all():
+                cohort = Cohort(users.take(np.flatnonzero(kept[:-1])), self.population)
+            cohorts.append(cohort)
+        filled = [cohort for cohort in reversed(cohorts) if len(cohort.users)]
+        return Model(self.catalogue, tuple(filled or cohorts[:1]))
 
     def user_codes(self, column: Column) -> np.ndarray:
         codes, offset = self.first_users.find(column.ids), len(self.first_users)

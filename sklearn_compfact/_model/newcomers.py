@@ -40,6 +40,25 @@ def with_users(model: Model, ids: Vocabulary, features: Any) -> Model:
     offset = np.zeros((len(new), population.rank + 1), population.mean.dtype)
     if population.user_regression:  # One global ranking has none.
         offset[:] = predict(population.user_regression, features[new])
-    variance = np.tile(population.taste_prior, (len(new), 1))
-    people = People(population.typical_user + offset, variance, offset, np.zeros(len(new)))
-    return model.with_users(model.cohorts[0].users.others(Vocabulary(ids.ids[new]), people))
+    return _at_prior(model, ids.ids[new], offset)
+
+
+def _at_prior(model: Model, ids: np.ndarray, offset: np.ndarray) -> Model:
+    population = model.population
+    variance = np.tile(population.taste_prior * population.bayesian, (len(ids), 1))
+    people = People.unweighed(
+        population.typical_user + offset, variance, offset, np.zeros(len(ids))
+    )
+    return model.with_users(model.cohorts[0].users.others(Vocabulary(ids), people))
+
+
+def without_history(model: Model, ids: np.ndarray) -> Model:
+    """Take those of these sorted users that the model has back to what their features say."""
+    codes = model.user_codes(Column(ids, None, Place("X")))
+    ids, codes = ids[codes >= 0], codes[codes >= 0]
+    if not len(ids):
+        return model
+    offset = np.empty((len(ids), model.population.rank + 1), model.population.mean.dtype)
+    for cohort, rows, own in model.by_cohort(codes):
+        offset[rows] = cohort.users.people.prior_offset[own]
+    return _at_prior(model, ids, offset)

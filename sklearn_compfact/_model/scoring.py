@@ -6,13 +6,13 @@ import numpy as np
 
 from .._data.answers import Choices, split_answers
 from .._data.table import Table
-from .._likelihoods.links import probability
+from .._likelihoods.links import LOGIT_SLOPE, probability
 from .choosing import Offers, choice_probabilities, told_apart
 from .model import Model
 
 
 def _choice_losses(
-    model: Model, choices: Choices, user: np.ndarray, item: np.ndarray
+    model: Model, choices: Choices, user: np.ndarray, item: np.ndarray, sampled: np.ndarray | None
 ) -> np.ndarray:
     """Each choice as an occasion whose first offer is the one picked."""
     heads, covariates = choices.start[:-1], model.population.covariates
@@ -30,6 +30,11 @@ def _choice_losses(
         np.insert(values, heads, 0, axis=0),
         np.insert(np.log(choices.share, dtype=np.float64), heads, 0),
     )
+    if sampled is not None and (offset := model.population.sampling_offset) is not None:
+        # Drawn losers are scored as the fit saw them, without the correction for the draw.
+        scale = (sampled[choices.source] * offers.sign).repeat(np.diff(offers.start))
+        offset = np.append(offset, 0)[np.maximum(offers.item, -1)]
+        offers.log_share[:] -= scale * LOGIT_SLOPE[model.population.link] * offset
     return -np.log(choice_probabilities(model, offers)[offers.start[:-1]])
 
 
@@ -66,6 +71,7 @@ def _total_weight(table: Table, pairs: Table, weight: np.ndarray, choices: Choic
 
 def answer_log_loss(model: Model, table: Table, user: np.ndarray) -> float:
     """The mean over answers. `table` has its own codes, and `user` the model's for each row."""
+    table = table.counted()
     item = told_apart(model.items.find(table.items.ids))
     # Groups have no other use here, and tell which row each pair was.
     pairs, choices = split_answers(replace(table, group=np.arange(len(table))))
@@ -75,5 +81,6 @@ def answer_log_loss(model: Model, table: Table, user: np.ndarray) -> float:
     weight = np.ones(len(pairs)) if pairs.weight is None else pairs.weight
     total = _pair_losses(model, pairs, user[pairs.group], item) @ weight if len(pairs) else 0.0
     if choices is not None:
-        total += _choice_losses(model, choices, user[choices.source], item) @ choices.weight
+        losses = _choice_losses(model, choices, user[choices.source], item, table.sampled)
+        total += losses @ choices.weight
     return float(total / _total_weight(table, pairs, weight, choices))

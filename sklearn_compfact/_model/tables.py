@@ -1,12 +1,12 @@
 """The parts of a model, each with the look-up tables that are made from it on first use."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from .._data.vocabulary import Vocabulary
+from .._engine.lazy import cached_property
 from .._engine.rows import aligned_zeros, padded_width
 from .._likelihoods.links import FLATTENING
 from .._solvers.posterior import Population
@@ -35,9 +35,10 @@ class Catalogue:
     population: Population
     # What turned the items' features into numbers, and the users'. The model only carries them.
     encoders: tuple[Any, Any] = (None, None)
+    keep_seen: bool = True  # False if the fit did not collect its users' cells
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.vocabulary, self.population, self.encoders)
+        return type(self), (self.vocabulary, self.population, self.encoders, self.keep_seen)
 
     @cached_property
     def common(self) -> Common:

@@ -9,6 +9,7 @@ import numpy as np
 from .._data.comparisons import Comparisons, starts_of
 from .._data.observations import Rows
 from .._data.vocabulary import Vocabulary
+from .._data.weights import Weighed
 from .._solvers.posterior import Tastes
 
 # The member of a cell whose item the model does not know.
@@ -62,7 +63,19 @@ class People(NamedTuple):
     mean: np.ndarray
     variance: np.ndarray
     prior_offset: np.ndarray
-    weight: np.ndarray  # of all the user's rows
+    weight: np.ndarray  # of all the user's rows, in votes
+    tallies: np.ndarray  # these three are as in `Weighed`. A level of 0 is not known.
+    level: np.ndarray
+    n_people: np.ndarray
+
+    @classmethod
+    def unweighed(
+        cls, mean: np.ndarray, variance: np.ndarray, prior_offset: np.ndarray, weight: np.ndarray
+    ) -> "People":
+        """Users whose rows had no weights."""
+        others, ones = (weight - 1).clip(0), np.ones(len(weight))
+        tallies = np.column_stack([weight - others, others, others])
+        return cls(mean, variance, prior_offset, weight, tallies, ones, ones)
 
 
 class Cells(NamedTuple):
@@ -101,7 +114,13 @@ class Users:
 
     @classmethod
     def of(
-        cls, ids: Vocabulary, tastes: Tastes, data: Comparisons, shown: np.ndarray, personal: bool
+        cls,
+        ids: Vocabulary,
+        tastes: Tastes,
+        data: Comparisons,
+        shown: np.ndarray,
+        personal: bool,
+        weighed: Weighed,
     ) -> "Users":
         """The solver's users under their ids. It shares the arrays of `data`."""
         layout, dtype = data.layout, data.dtype
@@ -115,7 +134,9 @@ class Users:
             covariance = Ragged(tastes.covariance_start, Triangle(tastes.covariance))
         return cls(
             ids,
-            People(tastes.mean, tastes.variance, tastes.prior_offset, data.user_weight),
+            People(
+                tastes.mean, tastes.variance, tastes.prior_offset, data.user_weight, *weighed[1:]
+            ),
             Ragged(layout.cell_start, Cells(layout.cell_item, shown, *beliefs)),
             history if personal else history.emptied(len(ids)),
             covariance,
@@ -158,7 +179,8 @@ class Users:
 
     def without_cells(self) -> "Users":
         """The same users with nothing kept of their comparisons."""
-        return self.others(self.vocabulary, self.people._replace(weight=np.zeros(len(self))))
+        people = self.people._replace(weight=np.zeros(len(self)), tallies=np.zeros((len(self), 3)))
+        return self.others(self.vocabulary, people)
 
     def recoded(self, codes: np.ndarray) -> "Users":
         """The same users after the members have moved to `codes`, in the same order."""

@@ -19,11 +19,11 @@ from .._fitted import model_of
 from .._parameters import check_choice, check_count, check_flag
 from .._solvers.contract import Record
 from ..model_selection import UserItemKFold, UserStratifiedKFold
-from . import format1, format2
+from . import format1, format2, format3
 from .entries import Entries, require
 
-FORMAT, VERSION = "sklearn_compfact", 2
-_READERS = {1: format1.read_model, 2: format2.read_model}
+FORMAT, VERSION = "sklearn_compfact", 3
+_READERS = {1: format1.read_model, 2: format2.read_model, 3: format3.read_model}
 _ESTIMATORS = {c.__name__: c for c in (PairwiseMatrixFactorization, PairwiseMatrixFactorizationCV)}
 _SPLITTERS = {c.__name__: c for c in (UserItemKFold, UserStratifiedKFold)}
 _FEATURES = "item_features", "user_features"
@@ -81,7 +81,7 @@ def _contents(estimator: Any) -> dict[str, Any]:
         header["cv_results"] = {
             name: column.tolist() for name, column in estimator.cv_results_.items()
         }
-    format2.write_model(model_of(estimator), Entries(header, arrays))
+    format3.write_model(model_of(estimator), Entries(header, arrays))
     return {"header": np.frombuffer(json.dumps(header).encode(), dtype=np.uint8), **arrays}
 
 

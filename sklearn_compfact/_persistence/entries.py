@@ -86,5 +86,7 @@ class Entries:
         column = read_ids(values, Place(name))
         vocabulary = Vocabulary.of(column)
         in_order = np.array_equal(vocabulary.encode(column), np.arange(len(values)))
-        require(in_order and len(values), f"{name} are not sorted and distinct")
+        require(
+            in_order and (len(values) or name == "users"), f"{name} are not sorted and distinct"
+        )
         return vocabulary

@@ -95,7 +95,7 @@ def read_model(entries: Entries) -> Model:
     ids, items = entries.vocabulary("users"), entries.vocabulary("items")
     population, n_users = _population(entries, len(items)), len(ids)
     mean, real = _factors(entries, "user_mean", n_users, signed=True), population.mean.dtype
-    people = People(
+    people = People.unweighed(
         mean,
         _factors(entries, "user_variance", n_users),
         np.zeros(mean.shape, real),
@@ -122,4 +122,4 @@ def read_model(entries: Entries) -> Model:
     if population.personal and len(force):
         history = pseudo_rows(Model.of(items, population, users), cells, force)
         users = replace(users, history=history)
-    return Model.of(items, population, users)
+    return Model.of(items, population, users, keep_seen=bool(cells.start[-1]))

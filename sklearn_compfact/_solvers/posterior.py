@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._data.observations import Covariates
+from .._data.weights import WeightSums
 
 
 class Regression(NamedTuple):
@@ -41,11 +42,10 @@ class Population:
     link: int
     sharpening: float = 0.0  # see `expected_margin`
     covariates: Covariates = field(default_factory=Covariates)
+    repeat_dispersion: float = 1.0  # these two are as in `effective_votes`
     repeat_correlation: float = 0.0
-    copies: int = 1  # how many times the fit's table was copied
     trend_variance: float = 0.0  # of the scores along the comparison graph's slowest mode
-    weighs_people: bool = False  # whether `sample_weight` did
-    weight_unit: float = 1.0  # what a row of weight 1 counted for, if it did not
+    weight_sums: WeightSums = field(default_factory=WeightSums)  # of the fit's table
     bayesian: bool = True
     item_bias: bool = True
     personal: bool = True

@@ -7,9 +7,9 @@ import numpy as np
 from .._data.ids import Column, is_blank, read_ids
 from ._entries import Entries, flatten, repeated_item, repeats, row_entries, row_lists
 from ._expanding import to_pairs
-from ._offers import read_offers, with_none
+from ._offers import read_offers, with_none_chosen
 from ._result import Pairs
-from ._source import Source, covariate_names, listed, rows_as_columns
+from ._source import Source, blank_cells, covariate_names, listed, rows_as_columns
 
 
 def _single(shown: Any) -> Any:
@@ -89,7 +89,8 @@ def from_choices(
         ``shown=None`` all offers are the item 0 and differ by their covariates alone.
     none : id, default=None
         The item that stands for "none of these". It is on offer on every occasion, listed or not,
-        and is the choice where nothing is chosen. Its blank covariates count as 0.
+        and its blank covariates count as 0. If the table never names it, it is the choice where
+        nothing is chosen. Otherwise such an occasion is unanswered, and is left out.
     blanks, binary, random_state
         As in `from_outcomes`.
 
@@ -114,7 +115,7 @@ def from_choices(
         )
     if isinstance(data, list | tuple):
         user, shown, chosen = data = rows_as_columns(data, "user", "shown", "chosen")
-    source = Source(data)
+    source, declined = Source(data), np.zeros(1, bool)
     if occasion is not None:
         columns = user, shown, chosen, occasion
         entries = _marked_offers(source, columns, names, (0, 1), blanks, none)
@@ -126,12 +127,16 @@ def from_choices(
     else:
         source.skip_blanks(blanks, user, chosen, _single(shown))
         entries, rows = _shown_lists(source, user, shown)
-        picks = source.values(chosen)
+        picks, blank = source.values(chosen), np.zeros(source.n_rows, bool)
         if none is not None:
+            blank = blank_cells(picks)
             picks = [none if is_blank(pick) else pick for pick in listed(picks)]
-        entries.value[_picked(entries, rows, read_ids(picks, source.place(chosen)), none)] = 1
+        picks = read_ids(picks, source.place(chosen))
+        entries.value[_picked(entries, rows, picks, none) & ~blank[rows]] = 1
+        declined = np.zeros(len(entries.owner), bool)
+        declined[entries.group] = (picks.spread(picks.ids == none) & ~blank)[rows]
     if none is not None:
-        entries = with_none(entries, none)
+        entries = with_none_chosen(entries, none, declined)
     return to_pairs(entries, False, None, binary, random_state)
 
 

@@ -11,6 +11,7 @@ from .._data.comparisons import starts_of
 from .._data.hashing import sorted_distinct
 from .._data.ids import Column, Place, read_ids
 from .._data.vocabulary import Vocabulary
+from .._limits import MAX_ANSWER_ITEMS, MAX_ROWS, check_limit
 from ._source import Source, blank_cells, encode, listed, warn_of_unused
 
 _COLLECTIONS = list, tuple, set, frozenset, np.ndarray
@@ -29,6 +30,7 @@ class Entries(NamedTuple):
     value: np.ndarray
     covariates: Mapping[str, np.ndarray] = MappingProxyType({})  # a value for each entry
     weight: np.ndarray | None = None  # of each list
+    n_people: np.ndarray | None = None  # that each of `users` stands for
 
 
 def _entries(user: Column, numbers: np.ndarray | None, item: Column, value: np.ndarray) -> Entries:
@@ -58,6 +60,22 @@ def row_entries(users: Column, rows: np.ndarray, items: Any, values: Any, name: 
     place = Place(name, rows=rows if users.place.rows is None else users.place.rows[rows])
     user = Column(users.ids, users.codes[rows], place._replace(name=users.place.name))
     return _entries(user, rows, read_ids(items, place), np.array(values, dtype=np.float64))
+
+
+def with_unranked(entries: Entries, offered: Column) -> Entries:
+    """Put last on each list the `offered` items that it lacks."""
+    ids, (codes, stock) = encode(entries.item, offered)
+    wanted = sorted_distinct(stock)
+    check_limit(len(wanted), MAX_ANSWER_ITEMS, 'items to rank with unranked="last"')
+    check_limit(len(wanted) * len(entries.owner), MAX_ROWS, "pairs")
+    lacks = np.zeros((len(entries.owner), len(ids)), bool)
+    lacks[:, wanted], lacks[entries.group, codes] = True, False
+    group, code = (part.astype(np.int32) for part in lacks.nonzero())
+    return entries._replace(
+        group=np.append(entries.group, group),
+        item=Column(ids, np.append(codes, code), entries.item.place),
+        value=np.append(entries.value, np.full(len(group), -np.inf)),
+    )
 
 
 def repeats(entries: Entries, *others: np.ndarray, among: np.ndarray | None = None) -> np.ndarray:

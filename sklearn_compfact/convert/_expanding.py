@@ -41,6 +41,29 @@ def _blurred_lists(entries: Entries) -> np.ndarray:
     return blurred
 
 
+def _with_equal_offers(entries: Entries) -> np.ndarray:
+    """The lists that show one item twice at the same covariates, by a hash that may add a few."""
+    digest = entries.item.codes * np.pi
+    for k, values in enumerate(entries.covariates.values()):
+        digest += values * np.sqrt(2.0 + k)
+    bits = digest.view(np.int64)
+    keys = np.sort((entries.group.astype(np.int64) << 32) + ((bits ^ (bits >> 32)) & 0xFFFFFFFF))
+    found = np.zeros(len(entries.owner), bool)
+    found[keys[1:][keys[1:] == keys[:-1]] >> 32] = True
+    return found
+
+
+def _with_winners_listed(pairs: Pairs, entries: Entries) -> Pairs:
+    """Among equal offers, let the chosen one beat itself: that row shows what one offer weighs."""
+    if not (marked := _with_equal_offers(entries)).any():
+        return pairs
+    heads = marked[pairs.groups] & (np.diff(pairs.X[:, 1], prepend=-1) != 0)
+    pairs = Pairs(*(column.repeat(1 + heads, axis=0) for column in pairs))
+    added = np.flatnonzero(heads) + np.arange(heads.sum())
+    pairs.X[added, 2] = pairs.X[added, 1]
+    return pairs
+
+
 def _difference(values: np.ndarray, first: np.ndarray, second: np.ndarray) -> Cells:
     return lambda rows: values.take(first[rows]) - values.take(second[rows])
 
@@ -50,6 +73,8 @@ def _with_ids(entries: Entries, codes: np.ndarray, groups: np.ndarray, base: int
     user, first, second, *answer = codes.T
     items = entries.item.ids
     named: dict[str, Cells] = {"answer": answer[0].__getitem__} if answer else {}
+    if entries.n_people is not None:
+        named["user_count"] = taken(entries.n_people, user)
     if entries.covariates:
         items = entries.item.spread(items)
         # Rows name a winner by its item alone, so two winners of one item need an answer each.
@@ -83,7 +108,19 @@ def to_pairs(
     ordered, partners = np.empty(n_entries, np.int64), np.empty(n_entries, np.int32)
     lists.gather(entries.group, level, offer, starts.copy(), ordered)
     n_pairs, n_tying = np.empty(n_lists, np.int64), n_ranked * check_flag("ties", ties)
-    run(lists.sort, N_TASKS, n_entries, starts, ordered, n_offers, n_tying, partners, n_pairs)
+    # Items that share a ranking's last place are only those that were not picked.
+    run(
+        lists.sort,
+        N_TASKS,
+        n_entries,
+        starts,
+        ordered,
+        n_offers,
+        n_tying,
+        not answers,
+        partners,
+        n_pairs,
+    )
     if n_pairs.min() < 0:
         raise repeated_item(entries, repeats(entries)[0])
 
@@ -105,12 +142,18 @@ def to_pairs(
         base = first_answer(*content)
 
     # The kernel writes integer ids itself. Anything else passes through it as positions.
-    direct = users.dtype == items.dtype == np.int64 and not entries.covariates
+    direct = (
+        users.dtype == items.dtype == np.int64
+        and not entries.covariates
+        and entries.n_people is None
+    )
     labels = (users[entries.owner], items) if direct else (entries.owner, np.arange(n_offers))
     X = np.empty((n_rows, 3 + answers), np.int64)
     y, weight, groups = rest = np.empty(n_rows), np.empty(n_rows), np.empty(n_rows, np.int64)
     plan = n_pairs, starts_of(room), luck_starts, luck
     run(lists.pair, N_TASKS, n_rows, starts, ordered, partners, *plan, *labels, base, X, *rest)
+    if entries.covariates:
+        X, y, weight, groups = _with_winners_listed(Pairs(X, y, weight, groups), entries)
     if not direct:
         X = _with_ids(entries, X, groups, base)
     elif answers:

@@ -5,12 +5,37 @@ from typing import Any
 
 import numpy as np
 
-from .._data.ids import Column, Place
+from .._data.ids import Column, Place, read_ids
 from .._parameters import check_choice
-from ._entries import Entries, flatten, long_entries, row_entries, row_lists
+from ._entries import Entries, flatten, long_entries, row_entries, row_lists, with_unranked
 from ._expanding import to_pairs
 from ._result import Pairs
-from ._source import Source, plain, rows_as_columns
+from ._source import Source, listed, plain, rows_as_columns
+
+# What surveys write for "refused", "does not know" and "not asked".
+_CODES = [
+    -7,
+    -8,
+    -9,
+    *(sign * (10**k - d) for sign in (1, -1) for k in (2, 3, 4) for d in (1, 2, 3)),
+]
+# Fewer values than this do not show where their scale ends.
+_TO_SHOW_SCALE = 20
+
+
+def _refuse_codes(values: np.ndarray, place: Place, what: str) -> None:
+    """A usual code for no answer is one if it lies further from the other values than they span."""
+    if not np.isin((values.min(), values.max()), _CODES).any():
+        return
+    coded = np.isin(values, _CODES)
+    if len(others := values[~coded]) >= _TO_SHOW_SCALE:
+        low, high = others.min(), others.max()
+        if (bad := coded & ((values > 2 * high - low) | (values < 2 * low - high))).any():
+            raise ValueError(
+                f"{place.at(bad.argmax())}: the {what} {values[bad][0]:g} looks like a code for no "
+                f"answer, as the others run from {low:g} to {high:g}. If it is one, make it blank. "
+                f"If it is not, add 100 to every {what}."
+            )
 
 
 def from_ratings(
@@ -51,34 +76,38 @@ def from_ratings(
     source = Source(data)
     source.skip_blanks(blanks, user, item, rating)
     entries = long_entries(source, user, None, item, source.numbers(rating))
+    _refuse_codes(entries.value, source.place(rating), "rating")
     return to_pairs(entries, ties, max_pairs, binary, random_state, answers=False)
 
 
-def _wide_ranks(source: Source, items: Any, unranked: str) -> tuple[np.ndarray, ...]:
+def _wide_ranks(source: Source, items: Any) -> tuple[np.ndarray, ...]:
     """The row, the item and the rank of each entry."""
     ranks = np.column_stack([source.numbers(name, allow_blank=True) for name in items])
-    listed = ~np.isnan(ranks)
-    if unranked == "last":
-        ranks[~listed], listed = np.inf, np.broadcast_to(listed.any(axis=1)[:, None], ranks.shape)
-    rows, columns = listed.nonzero()
-    return rows, np.array(list(items), dtype=object)[columns], ranks[listed]
+    rows, columns = (~np.isnan(ranks)).nonzero()
+    return rows, np.array(list(items), dtype=object)[columns], ranks[rows, columns]
 
 
-def _refuse_repeated_zeros(entries: Entries, place: Place) -> None:
-    """Surveys often write 0 for "not ranked", which would read as a tie for first place."""
+def _check_ranks(entries: Entries, place: Place) -> None:
+    """Surveys write 0 or a negative number for "not ranked", which would read as first place."""
     ranks = -entries.value
-    zeros = np.flatnonzero(ranks == 0)
-    repeated = np.bincount(entries.group[zeros])[entries.group[zeros]] > 1
-    if repeated.any() and len(zeros) < len(ranks) and ranks[ranks != 0].min() >= 1:
+    _refuse_codes(ranks, place, "rank")
+    if ranks.min() > 0 or ranks.max() < 1 or (ranks % 1).any():
+        return
+    # Places that are counted from 0 have one 0 in each ranking.
+    n_zeros = np.bincount(entries.group, ranks == 0)
+    if ranks.min() < 0 or (n_zeros != 1).any():
+        row = (
+            ranks.argmin() if ranks.min() < 0 else (n_zeros[entries.group] * (ranks == 0)).argmax()
+        )
         raise ValueError(
-            f"{place.at(zeros[repeated.argmax()])}: the rank 0 repeats within one ranking, beside "
-            'ranks from 1. If 0 means "not ranked", make it blank. If it is a tie for first place, '
-            "add 1 to every rank."
+            f"{place.at(row)}: the rank {ranks[row] + 0:g} stands beside ranks from 1. If it means "
+            f'"not ranked", make it blank. If it is first place, add {1 - ranks.min():g} to every '
+            "rank."
         )
 
 
-def _list_counts(entries: Entries, counts: np.ndarray, place: Place) -> np.ndarray:
-    """From a count for each entry to one for each list."""
+def _with_counts(entries: Entries, counts: np.ndarray, place: Place) -> Entries:
+    """A user stands for the people who gave their ranking, or the rarest of several."""
     weights = np.empty(len(entries.owner))
     weights[entries.group[::-1]] = counts[::-1]
     if (bad := weights[entries.group] != counts).any():
@@ -87,7 +116,10 @@ def _list_counts(entries: Entries, counts: np.ndarray, place: Place) -> np.ndarr
             f"{place.at(row)}: {counts[row]:g} differs from the count of "
             f"{weights[entries.group[row]]:g} on another row of the same ranking."
         )
-    return weights
+    least = np.full(len(entries.users), np.inf)
+    np.minimum.at(least, entries.owner, np.where(weights > 0, weights, np.inf))
+    least[np.isinf(least)] = 1
+    return entries._replace(weight=weights / least[entries.owner], n_people=least)
 
 
 def _voters(source: Source, user: Any) -> Column:
@@ -111,6 +143,7 @@ def from_rankings(
     order: Any = None,
     count: Any = None,
     unranked: str = "ignore",
+    catalogue: Any = None,
     ties: bool = True,
     max_pairs: int | None = None,
     blanks: str = "error",
@@ -136,12 +169,14 @@ def from_rankings(
         A wide table with a column of lists, or a column of items for each place, best first.
         A blank is a place not filled.
     count : column name, default=None
-        How many people gave each ranking; it becomes `sample_weight`. The table then needs no
-        column of users.
+        How many people gave each ranking; it becomes the column ``user_count`` of `X`. The table
+        then needs no column of users.
     unranked : {"ignore", "last"}, default="ignore"
-        With `items`: "last" lets each ranked item beat the unranked, as in "pick your top three".
+        "last" lets each ranked item beat the table's other items, as in "pick your top three".
+    catalogue : sequence of ids, default=None
+        With ``unranked="last"``: all that was on offer, in place of the table's items.
     ties : bool, default=True
-        Whether tied items give a tie, or no pair.
+        Whether tied items give a tie, or no pair. Items tied last, behind others, give no pair.
     max_pairs : int, default=None
         The most pairs for each ranking. A sample of a ranking's pairs is not a whole answer, so
         each pair in it gets an answer id of its own, and only `groups` holds them together.
@@ -154,12 +189,12 @@ def from_rankings(
 
     Examples
     --------
-    >>> pairs = from_rankings({"u": ["a", ["b", "c"]]})
+    >>> pairs = from_rankings({"u": [["a", "b"], "c"]})
     >>> pairs.X[["first", "second"]].tolist(), pairs.y.tolist()
-    ([('a', 'b'), ('a', 'c'), ('b', 'c')], [1.0, 1.0, 0.5])
+    ([('a', 'b'), ('a', 'c'), ('b', 'c')], [0.5, 1.0, 1.0])
     """
-    if check_choice("unranked", unranked, ("ignore", "last")) == "last" and items is None:
-        raise ValueError('unranked="last" needs items, the columns of a wide table.')
+    if check_choice("unranked", unranked, ("ignore", "last")) != "last" and catalogue is not None:
+        raise ValueError('catalogue needs unranked="last".')
     if sum(name is not None for name in (ranking, items, order)) > 1:
         raise ValueError("Pass at most one of ranking, items and order.")
     wide = items is not None or order is not None
@@ -178,18 +213,21 @@ def from_rankings(
     source.skip_blanks(blanks, user, count, *(() if wide else (item, rank, ranking)))
     rows: Any = slice(None)
     if items is not None:
-        rows, names, ranks = _wide_ranks(source, items, unranked)
+        rows, names, ranks = _wide_ranks(source, items)
         entries = row_entries(_voters(source, user), rows, names, -ranks, "the item columns")
-        _refuse_repeated_zeros(entries, entries.item.place)
+        _check_ranks(entries, entries.item.place)
     elif wide:
         lists, name = row_lists(source, order)
-        rows, listed, places = flatten(lists)
-        entries = row_entries(_voters(source, user), rows, listed, -places, name)
+        rows, ranked, places = flatten(lists)
+        entries = row_entries(_voters(source, user), rows, ranked, -places, name)
     else:
         user = ranking if user is None else user
         entries = long_entries(source, user, ranking, item, -source.numbers(rank))
-        _refuse_repeated_zeros(entries, source.place(rank))
+        _check_ranks(entries, source.place(rank))
     if count is not None:
-        weights = _list_counts(entries, source.weights(count)[rows], source.place(count))
-        entries = entries._replace(weight=weights)
+        entries = _with_counts(entries, source.weights(count)[rows], source.place(count))
+    if unranked == "last":
+        offered = items if catalogue is None else catalogue
+        stock = entries.item if offered is None else read_ids(listed(offered), Place("catalogue"))
+        entries = with_unranked(entries, stock)
     return to_pairs(entries, ties, max_pairs, binary, random_state)

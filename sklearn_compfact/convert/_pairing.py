@@ -48,13 +48,15 @@ def sort(
     entries: np.ndarray,
     n_items: int,
     n_tying: int,
+    last_ties: bool,
     partners: np.ndarray,
     n_pairs: np.ndarray,
 ) -> None:
     """Sort each list, and count its pairs. A list that repeats an item gets the count -1.
 
     Entry ``t`` pairs with the last ``partners[t]`` entries of its list. Entries of one level pair
-    with each other if that level is below `n_tying`.
+    with each other if that level is below `n_tying`; those of a list's lowest level, under higher
+    ones, only with `last_ties`.
     """
     last_list = np.full(n_items, -1, np.int32)
     for task in claimed(queue):
@@ -66,7 +68,8 @@ def sort(
                 t = np.uint64(len(mine) - 1 - n_after)
                 level, item = mine[t] >> 32, np.uint32(mine[t])
                 n_worse = n_worse if level == below else n_after
-                counts[t], below = n_after if level < n_tying else n_worse, level
+                ties = level < n_tying and (last_ties or n_worse > 0 or level == mine[0] >> 32)
+                counts[t], below = n_after if ties else n_worse, level
                 total += counts[t]
                 repeats |= last_list[item] == group
                 last_list[item] = group

@@ -27,7 +27,7 @@ class Pairs(NamedTuple):
     X : ndarray of shape (n_rows, 3), or structured array of shape (n_rows,)
         User, first item, second item: int64 if the ids fit, and otherwise objects. Where there is
         more to say, these are the fields ``user``, ``first`` and ``second``, followed by
-        ``answer``, ``sampled`` or ``delta_<name>``.
+        ``answer``, ``sampled``, ``user_count`` or ``delta_<name>``.
     y : ndarray of shape (n_rows,)
         1 if the first item won, 0 if the second did, 0.5 for a tie.
     sample_weight : ndarray of shape (n_rows,)

@@ -166,7 +166,12 @@ class Source:
         if self.rows is None:
             return column
         if nw.dependencies.is_into_series(column):
-            return nw.from_native(column, series_only=True)[self.rows].to_native()
+            series = nw.from_native(column, series_only=True)
+            # Arrow cannot pick from its string views, alone or within lists.
+            if series.dtype == nw.String:
+                return series.cast(nw.String)[self.rows].to_native()
+            if series.dtype.is_numeric():
+                return series[self.rows].to_native()
         return list(map(listed(column).__getitem__, self.rows.tolist()))
 
     def skip_blanks(self, blanks: str, *names: Any) -> None:

@@ -70,6 +70,13 @@ def _share(key: str | Decimal) -> float:
     return float(key) if isinstance(key, Decimal) and 0 <= key <= 1 else np.nan
 
 
+def _are_numbered(columns: tuple[Any, Any]) -> bool:
+    """Whether the sides' names differ only in a 0 and a 1, as "response_0" and "response_1" do."""
+    first, second = (re.split(r"(\d+)", plain(name)) for name in columns)
+    differing = [pair for pair in zip(first, second, strict=False) if pair[0] != pair[1]]
+    return [(_key(one), _key(other)) for one, other in differing] == [(0, 1)]
+
+
 def read_winners(
     source: Source,
     name: Any,
@@ -94,6 +101,14 @@ def read_winners(
     # Items may be called "a", "left" or 1 too. A reading that fits the whole column settles it.
     if (~no_id | tied).all():
         return np.where(no_id, 0.5, by_id)
+    unclear = np.array([key in (0, 1) for key in keys])[codes] & ~stated
+    if unclear.any() and _are_numbered(columns):
+        raise ValueError(
+            f"{place.at(unclear.argmax())}: beside the columns {columns[0]!r} and {columns[1]!r}, "
+            f"{winners[codes[unclear.argmax()]]!r} can mean either side. If it is the winner's "
+            "number, pass labels={0: 1, 1: 0}. If 1 means that the first side won, pass "
+            "labels={1: 1, 0: 0}."
+        )
     if not no_side.any():
         return by_side
     # Once a number has a stated meaning, the others are on that scale and not on that of y.

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from .._engine.threads import serial_blas
 from .._fitted import Columns
-from ._blas import serial_blas
 from ._pooled import Pooled
+from ._voters import discounted
 from ._votes import Votes, as_counts, options_of, read_votes
 
 # Users are judged by a fit to the other nine tenths of them.
@@ -28,8 +29,10 @@ _TIE_STRENGTH = 4
 
 def _others_margins(votes: Votes, decided: np.ndarray) -> tuple[np.ndarray, float]:
     """Each row's log-odds by a fit without its user, less the position bias; and that bias."""
-    model, weight = Pooled(votes, probit=False, precision=_PRECISION), votes.weight * decided
-    everyone = model.solve(weight)[0]
+    model = Pooled(votes, probit=False, precision=_PRECISION)
+    everyone = model.solve(votes.weight)[0]
+    weight = discounted(votes, model, everyone).weight * decided
+    everyone = model.solve(weight, everyone)[0]
     fold, margins = votes.user % _N_FOLDS, np.empty(len(weight))
     for k in range(min(_N_FOLDS, len(votes.table.users))):
         parameters = model.solve(weight * (fold != k), everyone)[0]
@@ -50,7 +53,7 @@ class _Tally:
         decided = votes.outcome != 0.5
         self._margin, self._bias = _others_margins(votes, decided)
         # The rows of an answer share one vote, and a user who stands for many people is one user.
-        count = votes.count if votes.people is None else votes.count / votes.people[votes.user]
+        count = votes.weight / votes.person_weight[votes.user]
         if not isinstance(votes.vote, slice):
             count = count / np.bincount(votes.vote)[votes.vote]
         self._count = count * decided
@@ -126,7 +129,7 @@ def audit_users(estimator: Any, X: Any, y: Any = None, sample_weight: Any = None
         votes for the item that the others prefer, ``first_share`` of decided votes, ``tie_share``
         and ``n_votes``. A share of no votes is NaN.
     """
-    options = options_of(estimator)._replace(probit=False, position=True, capped=True)
+    options = options_of(estimator)._replace(probit=False, position=True)
     votes = read_votes(X, y, sample_weight, options)
     if len(votes.table.users) < 2:
         raise ValueError("X has only one user, so there are no others to compare with.")

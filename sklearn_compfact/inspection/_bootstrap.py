@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from sklearn.utils.parallel import delayed
 
+from .._engine.threads import serial_blas
 from .._parallel import results_of
 from .._progress import progress_bar
-from ._blas import serial_blas
 from ._clusters import Clusters
 from ._pooled import Pooled
 

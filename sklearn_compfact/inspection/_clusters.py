@@ -29,51 +29,41 @@ def _columns(groups: Any) -> list[Any]:
     return list(np.asarray(groups).T) if np.ndim(groups) == 2 else [groups]
 
 
-def _are_single_votes(votes: Votes, label: np.ndarray, size: np.ndarray) -> bool:
-    """Whether each group is one vote, or the two halves of a tie that ``binary=True`` split."""
-    if size.max() != 2:
-        return bool(size.max() == 1)
-    halves = np.flatnonzero(size[label] == 2)
-    halves = halves[np.argsort(label[halves], kind="stable")]
-    table = votes.table.take(np.arange(len(votes.table))[votes.vote_row][halves])
-    if table.outcome is None or table.weight is None:
-        return False
-    winner, loser = (
-        np.where(table.outcome, table.first, table.second),
-        np.where(table.outcome, table.second, table.first),
-    )
-    return bool(
-        np.isin(table.outcome, (0, 1)).all()
-        and (table.user[::2] == table.user[1::2]).all()
-        and (winner[::2] == loser[1::2]).all()
-        and (loser[::2] == winner[1::2]).all()
-        and (table.weight[::2] == table.weight[1::2]).all()
-    )
+def _single_votes(votes: Votes, label: np.ndarray, size: np.ndarray) -> np.ndarray:
+    """Which groups are one vote, or the two halves of a tie that ``binary=True`` split."""
+    table = votes.table.take(np.arange(len(votes.table))[votes.vote_row])
+    won = 1 if table.outcome is None else 2 * table.outcome - 1
+    gap = won * (table.first - table.second) * votes.vote_count
+    undone = (np.bincount(label, gap) == 0) & (np.bincount(label, np.abs(gap)) > 0)
+    return (size == 1) | ((size == 2) & undone)
 
 
-def _clusters(votes: Votes, label: np.ndarray | None, by_user: bool = False) -> Clusters:
+def _clusters(votes: Votes, label: np.ndarray | None, overlap: bool = False) -> Clusters:
     """From a label for each vote. None means that votes are independent."""
-    if label is not None:
-        size = np.bincount(label)
-        if np.count_nonzero(size) < 2:
-            raise ValueError("groups has only one group. Intervals need at least two.")
-        if by_user or not _are_single_votes(votes, label, size):
-            copies = np.ones(len(size))
-            if votes.people is not None:
-                user, owner = votes.table.user[votes.vote_row], np.zeros(len(size), np.int64)
-                owner[label] = user
-                shared = np.bincount(label, user != owner[label]) > 0
-                copies = np.where(shared, 1, votes.people[owner])
-            return Clusters(label[votes.vote], copies)
-    return Clusters(None if isinstance(votes.vote, slice) else votes.vote, votes.vote_count)
+    size = np.ones(2) if label is None else np.bincount(label)
+    if np.count_nonzero(size) < 2:
+        raise ValueError("groups has only one group. Intervals need at least two.")
+    if label is None or (size.max() == 1 and not overlap):
+        return Clusters(None if isinstance(votes.vote, slice) else votes.vote, votes.vote_count)
+    copies = np.ones(len(size))
+    if votes.vote_count.max() > 1:
+        user, one = votes.table.user[votes.vote_row], np.zeros(len(size), np.intp)
+        one[label] = np.arange(len(label))
+        shared = np.bincount(label, user != user[one][label]) > 0
+        copies = np.where(shared, 1, votes.n_people[user[one]])
+        if not overlap:  # As far as the groups only number the rows, a count stays a count.
+            single = _single_votes(votes, label, size)
+            copies *= (votes.vote_count[one] / copies) ** (single * single[size > 0].mean())
+    return Clusters(label[votes.vote], copies)
 
 
 def read_clusters(votes: Votes, groups: Any) -> list[Clusters]:
     """One way to cluster, or two and their overlap."""
     table = votes.table
     if groups is None:
-        known = len(table.users) > 1
-        return [_clusters(votes, table.user[votes.vote_row] if known else None, by_user=True)]
+        if len(table.users) == 1:
+            return [_clusters(votes, None)]
+        return [Clusters(votes.user, votes.n_people)]
     columns = _columns(groups)
     if len(columns) not in (1, 2):
         raise ValueError(
@@ -89,5 +79,5 @@ def read_clusters(votes: Votes, groups: Any) -> list[Clusters]:
         for way, label in zip(ways, labels[::-1], strict=True):
             if len(cells) == np.count_nonzero(np.bincount(label)):
                 return [way]  # The other way lies within this one, and adds nothing.
-        ways.append(_clusters(votes, overlap, by_user=True)._replace(sign=-1))
+        ways.append(_clusters(votes, overlap, overlap=True)._replace(sign=-1))
     return ways

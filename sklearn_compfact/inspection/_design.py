@@ -160,20 +160,3 @@ def _add_runs(
             if a >= n_covariates:
                 squares[i] += scale[run] * information[i] ** 2
             score[i] = information[i] = 0
-
-
-@kernel
-def exposures(design: Design, runs: Runs, count: np.ndarray) -> np.ndarray:
-    """For each row, the larger of its two items' total counts within its run."""
-    first, second = design.first, design.second
-    total, out = np.zeros(design.n_items), np.empty(len(count))
-    for run in range(len(runs.start) - 1):
-        rows = runs.order[runs.start[run] : runs.start[run + 1]]
-        for row in rows:
-            total[first[row]] += count[row]
-            total[second[row]] += count[row] * (first[row] != second[row])
-        for row in rows:
-            out[row] = max(total[first[row]], total[second[row]])
-        for row in rows:
-            total[first[row]] = total[second[row]] = 0
-    return out

@@ -16,6 +16,9 @@ from ._votes import Votes
 _POOLED_FREEDOM = 4
 # An item's ties narrow its floor only when they outweigh four even votes.
 _PRIOR_VARIANCE = 1.0
+# The information from other clusters at which an item's largest one is half seen as one of many:
+# twenty even votes in all. So a board of one judge changes little when a second casts a vote.
+_TO_DIFFER = 5.0
 # The pooled variance of tastes is 0, not 0 / 0, if no item has a second cluster.
 _TINY = 1e-9
 
@@ -62,7 +65,7 @@ def _meat(votes: Votes, way: Clusters, residuals: _Residuals) -> tuple[np.ndarra
     """The sum of the clusters' outer products, and each item's sum of squared information."""
     design, (slope, curvature, _) = votes.design, residuals
     if way.label is not None:
-        runs = runs_of(way.label, len(way.copies))
+        runs = votes.by_user if way.label is votes.user else runs_of(way.label, len(way.copies))
         return run_products(design, runs, slope, curvature, 1 / way.copies)
     sums, squares = Sums(design), np.zeros(design.n_items)
     for rows in blocks(0, len(slope)):
@@ -103,17 +106,20 @@ def scatter_of(
     information = votes.design.item_totals(residuals.curvature)
 
     meat, n_clusters = np.zeros_like(hessian), np.full(n, np.inf)
-    inflation = residuals.dispersion.copy()
+    inflation, sampled = residuals.dispersion.copy(), 1.0
     for way in ways:
         products, squares = _meat(votes, way, residuals)
         meat += way.sign * products
         if way.sign > 0:
             effective = np.maximum(information**2 / np.maximum(squares, _TINY**2), 1)
             free = 1 - 1 / effective
-            excess = max(products.diagonal()[:n].sum() - free @ expected, 0)
-            tastes = excess / (free @ squares + _TINY * squares.sum() + _TINY)
+            # Each item has one taste for each cluster, so a busy one must not outvote the rest.
+            say = 1 / (squares + np.median(squares) + _TINY)
+            excess = max(say @ (products.diagonal()[:n] - free * expected), 0)
+            several = (free @ information + _TINY) / (free @ information + _TO_DIFFER)
+            tastes = several**2 * excess / (say @ ((free + _TINY) * squares) + _TINY)
             inflation += tastes * squares / independent.diagonal()[:n]
-            n_clusters = np.minimum(n_clusters, effective)
+            n_clusters, sampled = np.minimum(n_clusters, effective), min(sampled, several)
     freedom = n_clusters - 1 + _POOLED_FREEDOM
     if draws is None:
         empirical, most = bread @ meat @ bread.T, np.inf
@@ -123,7 +129,7 @@ def scatter_of(
             empirical += way.sign * np.cov(scores - (scores @ centre)[:, None], rowvar=False)
 
     level = (1 + confidence) / 2
-    quantile = special.stdtrit(np.minimum(freedom, most), level) ** 2
+    quantile = special.stdtrit(np.minimum(freedom / sampled, most), level) ** 2
     own = quantile * n_clusters / freedom
     base = np.maximum(modelled.diagonal(), np.finfo(float).tiny)
     # The modelled part is the pooled variance, or more if the sum would be below the floor.

@@ -11,14 +11,15 @@ from scipy.sparse.csgraph import connected_components
 
 from .._data.ids import Place
 from .._data.vocabulary import Vocabulary
+from .._engine.threads import serial_blas
 from .._fitted import Columns
 from .._parameters import check_choice, check_count, check_size, generator
-from ._blas import serial_blas
 from ._bootstrap import bootstrap
 from ._clusters import Clusters, read_clusters
 from ._intervals import inverse, scatter_of
 from ._pooled import Pooled, probability
-from ._votes import Votes, as_counts, options_of, read_votes
+from ._voters import discounted
+from ._votes import Options, Votes, as_counts, options_of, read_votes
 
 _MAX_RESAMPLES = 100_000
 _MAX_MATRIX = 1_000
@@ -30,14 +31,23 @@ _PROBIT_UNIT = 4 / sqrt(2 * pi)
 _UNTOLD = 0.1
 
 
-def _read(estimator: Any, X: Any, y: Any, sample_weight: Any) -> tuple[Votes, bool]:
+def _read(estimator: Any, X: Any, y: Any, sample_weight: Any) -> tuple[Votes, Options]:
     options = options_of(estimator)
     if not estimator.fit_item_bias:
         raise ValueError("A leaderboard needs an estimator with fit_item_bias=True.")
     votes = read_votes(X, y, sample_weight, options)
     if options.position:
         votes.require_both_sides()
-    return votes, options.probit
+    return votes, options
+
+
+def _fit(votes: Votes, options: Options) -> tuple[Votes, Pooled, np.ndarray, np.ndarray]:
+    """The votes as they are weighed in the end, the model, its parameters and their Hessian."""
+    model = Pooled(votes, options.probit)
+    parameters, hessian = model.solve(votes.weight)
+    if options.personal and (weighed := discounted(votes, model, parameters)) is not votes:
+        votes, (parameters, hessian) = weighed, model.solve(weighed.weight, parameters)
+    return votes, model, parameters, hessian
 
 
 def _largest_group(votes: Votes, hessian: np.ndarray) -> np.ndarray:
@@ -107,7 +117,8 @@ def leaderboard(
     ----------
     estimator : PairwiseMatrixFactorization or PairwiseMatrixFactorizationCV
         Fitted or not; it is not changed. The board reads `link` and `fit_position_bias`. Unless
-        `n_components` is 0, no user counts for more than 8 votes on any one item.
+        `n_components` is 0, a user's many votes on an item count for less as far as users
+        disagree about it.
     X, y, sample_weight
         As in ``fit``, with at most 5,000 items. If X has one user, its votes are independent.
     groups : array-like of shape (n_rows,) or (n_rows, 2), default=None
@@ -149,17 +160,17 @@ def leaderboard(
     if n_resamples is not None:
         n_resamples = check_count("n_resamples", n_resamples, 2, _MAX_RESAMPLES)
         seeds = generator(random_state).integers(2**63, size=n_resamples)
-    votes, probit = _read(estimator, X, y, sample_weight)
+    votes, options = _read(estimator, X, y, sample_weight)
     items, ways, n = votes.table.items, read_clusters(votes, groups), votes.design.n_items
     fixed, origin = None, _ELO_CENTRE if elo else 0.0
     if anchor is not None:
         fixed, origin = _read_anchor(anchor, items, origin)
 
-    if len(ways) == 1 and ways[0].label is None:
+    has_voters = options.personal and len(votes.n_people) > 1
+    if len(ways) == 1 and ways[0].label is None and not has_voters:
         votes = votes.counted()
         ways = [Clusters(None, votes.vote_count)]
-    model = Pooled(votes, probit)
-    parameters, hessian = model.solve(votes.weight)
+    votes, model, parameters, hessian = _fit(votes, options)
     linked, bread = _largest_group(votes, hessian), inverse(hessian)
     _warn_of_untold(votes, model, bread)
     draws = None
@@ -171,7 +182,7 @@ def leaderboard(
     n_above = n - np.searchsorted(np.sort(score - width), score + width, side="right")
     n_below = np.searchsorted(np.sort(score + width), score - width, side="left")
     centre = linked / linked.sum() if fixed is None else np.eye(1, n, fixed)[0]
-    unit = _ELO_UNIT * (_PROBIT_UNIT if probit else 1) if elo else 1
+    unit = _ELO_UNIT * (_PROBIT_UNIT if options.probit else 1) if elo else 1
     score, margin = origin + unit * (score - centre @ score), unit * scatter.half_widths(centre)
     order = np.argsort(-score, kind="stable")
     columns = {
@@ -206,19 +217,18 @@ def win_probabilities(
         There is a row for each cell of the square matrix, row by row in the board's order.
     """
     top = check_count("top", top, 1, _MAX_MATRIX)
-    votes, probit = _read(estimator, X, y, sample_weight)
-    design, model = votes.design, Pooled(votes, probit)
-    parameters, hessian = model.solve(votes.weight)
+    votes, model, parameters, hessian = _fit(*_read(estimator, X, y, sample_weight))
+    design = votes.design
     _largest_group(votes, hessian)
     _warn_of_untold(votes, model, inverse(hessian))
     best = np.argsort(-parameters[: design.n_items], kind="stable")[:top]
     first, second = best.repeat(len(best)), np.tile(best, len(best))
-    count = votes.count * np.append(np.ones(votes.n_pairs), votes.share)
+    count = votes.given * np.append(np.ones(votes.n_pairs), votes.share)
     met = np.bincount(design.first * design.n_items + design.second, count, design.n_items**2)
     met = met.reshape(design.n_items, -1)
     return {
         "first": votes.table.items.ids[first],
         "second": votes.table.items.ids[second],
-        "probability": probability(parameters[first] - parameters[second], probit),
+        "probability": probability(parameters[first] - parameters[second], model.probit),
         "n_votes": as_counts((met[first, second] + met[second, first]) * (first != second)),
     }

@@ -24,8 +24,11 @@ _BLOCK = 1 << 18
 _NUDGE = 0.01
 
 
-def _people(model: Model, weights: Any) -> tuple[np.ndarray, np.ndarray]:
-    """The users who make up the population, and their weights. The code -1 is anyone new."""
+def _people(model: Model, weights: Any) -> tuple[np.ndarray, np.ndarray, Any]:
+    """The users who make up the population, their shares of it, and the people that each is.
+
+    The code -1 is anyone new.
+    """
     if weights is not None:
         if not hasattr(weights, "items"):
             raise TypeError(f"weights must map users to numbers. Got {type(weights).__name__}.")
@@ -38,13 +41,14 @@ def _people(model: Model, weights: Any) -> tuple[np.ndarray, np.ndarray]:
         if ((codes := model.user_codes(column)) < 0).any():
             row = (codes < 0).argmax()
             raise ValueError(f"{place.at(row)}: {list(given)[row]!r} was not seen in training.")
-        return codes, values / values.sum()
-    users, population = model.users, model.population
-    ids = users.vocabulary.ids[users.people.weight > 0]
-    if not population.personal or population.weighs_people or not len(ids):
-        return np.full(1, -1, np.int32), np.ones(1)
-    codes = model.user_codes(Column(ids, None, Place("users")))
-    return codes, np.full(len(codes), 1 / len(codes))
+        return codes, values / values.sum(), 1
+    people = model.users.people
+    voted = people.weight > 0
+    if not (model.population.personal and voted.any() and people.level[voted].all()):
+        return np.full(1, -1, np.int32), np.ones(1), 1
+    codes = model.user_codes(Column(model.users.vocabulary.ids[voted], None, Place("users")))
+    values = (people.level * people.n_people)[voted]
+    return codes, values / values.sum(), people.n_people[voted]
 
 
 def _for_users(scenario: Offers, users: np.ndarray) -> Offers:
@@ -72,7 +76,7 @@ def _logit_variance(model: Model, scenario: Offers) -> np.ndarray:
 
 
 def _shares(
-    model: Model, scenario: Offers, users: np.ndarray, weights: np.ndarray
+    model: Model, scenario: Offers, users: np.ndarray, weights: np.ndarray, counts: Any
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each offer's share, and the standard error of its log-odds."""
     n = len(scenario.item)
@@ -84,7 +88,7 @@ def _shares(
         chances = choice_probabilities(model, _for_users(scenario, users[block])).reshape(-1, n)
         share += weights[block] @ chances
         squares += weights[block] @ chances**2
-    sampling = (squares - share**2).clip(0) * (weights @ weights)
+    sampling = (squares - share**2).clip(0) * (weights @ (weights / counts))
     sampling /= np.maximum(share * (1 - share), 1e-6) ** 2
     # The scores' variance includes the sampling of the fit's users, but not of those picked.
     return share, np.sqrt(np.maximum(_logit_variance(model, scenario), sampling))
@@ -109,14 +113,14 @@ def choice_shares(
         A row for each offer, with the fit's covariates under their names without `delta_`.
         A scenario may have up to 200 offers.
     shown : column name or None
-        The item. None means that offers differ by their covariates alone.
+        The item, which the model must know. None means that offers differ by their covariates
+        alone.
     scenario : column name, default=None
         Tells several scenarios apart.
     none : id, default=None
         The "none of these" item. It gets a row after all others where a scenario does not list it.
     weights : dict or series from user to weight, default=None
-        Who makes up the population. By default it is the model's users, or after a fit whose
-        `sample_weight` weighed people, the distribution of tastes that it learned.
+        Who makes up the population. By default it is the model's users, weighted as in the fit.
     confidence : float, default=0.9
 
     Returns
@@ -130,6 +134,8 @@ def choice_shares(
     with estimator._threads():
         source = Source(offers)
         encoded, order, entries = encode_offers(now, source, (None, shown, scenario), none)
+        if shown is not None or none is not None:  # A misspelt name would pass for a new item.
+            now.refuse_unknown(entries.item, now.model.items.encode(entries.item), always=True)
         check_limit(int(np.diff(encoded.start).max()), _MAX_OFFERS, "offers in one scenario")
         people, (share, error) = _people(now.model, weights), np.empty((2, len(order)))
         for k in range(len(encoded.user)):

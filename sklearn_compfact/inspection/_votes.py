@@ -1,7 +1,6 @@
 """A table as the pooled model reads it: pairs, choices, and what each vote counts for."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,18 +8,16 @@ import numpy as np
 from .._data.answers import Choices, split_answers
 from .._data.table import Table, read_table
 from .._data.vocabulary import Vocabulary
-from .._data.weights import split_weights
+from .._data.weights import Weighed
+from .._engine.lazy import cached_property
 from .._engine.threads import ThreadLimit
 from .._fitted import FittedFactorization
 from .._limits import check_limit
 from .._parameters import LINKS, check_choice, check_flag, check_threads
-from ._design import Design, exposures, runs_of
+from ._design import Design, Runs, runs_of
 
 # The covariance of the scores is dense: 200 MB at this size, and cubic in time.
 MAX_ITEMS = 5_000
-# The most votes on one item that one voter counts for. If a voter's taste for an item has a
-# variance of 0.5 and an even vote an information of 1/4, then all their votes are worth 8.
-MAX_VOTES = 8.0
 
 
 class Options(NamedTuple):
@@ -28,7 +25,7 @@ class Options(NamedTuple):
 
     probit: bool
     position: bool
-    capped: bool
+    personal: bool
     n_threads: int | None
 
 
@@ -42,7 +39,7 @@ def options_of(estimator: Any) -> Options:
     return Options(
         probit=check_choice("link", params["link"], LINKS) == "probit",
         position=check_flag("fit_position_bias", params["fit_position_bias"]),
-        capped=bool(np.any(np.asarray(params["n_components"], dtype=object) != 0)),
+        personal=bool(np.any(np.asarray(params["n_components"], dtype=object) != 0)),
         n_threads=check_threads(params["n_threads"]),
     )
 
@@ -68,8 +65,12 @@ class Votes:
     vote: np.ndarray | slice  # for each row, its vote
     vote_row: np.ndarray | slice  # for each vote, a row of `table`
     vote_count: np.ndarray
-    people: np.ndarray | None  # for each user, how many people the user stands for
-    n_votes: np.ndarray  # for each item, the votes that show it
+    n_people: np.ndarray  # for each user, how many people the user stands for
+    person_weight: np.ndarray  # for each user, the weight of all those people
+    shown: Design  # rows that show each item of each vote once
+    shown_vote: np.ndarray | slice  # and the vote of each
+    given: np.ndarray  # for each row, its weight as it was given, times `n_people`
+    n_votes: np.ndarray  # for each item, that weight of the votes that show it
 
     @property
     def n_pairs(self) -> int:
@@ -82,6 +83,10 @@ class Votes:
     @cached_property
     def weight(self) -> np.ndarray:
         return self.count if self.factor is None else self.count * self.factor
+
+    @cached_property
+    def by_user(self) -> Runs:
+        return runs_of(self.user, len(self.n_people))
 
     def counted(self) -> "Votes":
         """Independent votes with equal rows merged, where that leaves far fewer of them."""
@@ -168,14 +173,13 @@ def _shown(design: Design, vote: np.ndarray | slice) -> tuple[Design, np.ndarray
     return _design(item, item, None, design.n_items), vote
 
 
-def _discounts(
-    shown: Design, vote: np.ndarray | slice, user: np.ndarray, count: np.ndarray
-) -> np.ndarray:
-    """Each vote's factor, by which no user counts for more than `MAX_VOTES` on any item."""
-    exposure = exposures(shown, runs_of(user[vote], user.max() + 1), count[vote])
-    if not isinstance(vote, slice):
-        exposure = np.maximum.reduceat(exposure, np.flatnonzero(np.diff(vote, prepend=-1)))
-    return MAX_VOTES / np.maximum(exposure, MAX_VOTES)
+def heaviest(values: np.ndarray, vote: np.ndarray | slice) -> np.ndarray:
+    """For each vote, the greatest value among its rows."""
+    if isinstance(vote, slice):
+        return values
+    most = np.zeros(vote.max() + 1)
+    np.maximum.at(most, vote, values)
+    return most
 
 
 def _whole(values: np.ndarray) -> bool:
@@ -198,7 +202,7 @@ def read_votes(X: Any, y: Any, sample_weight: Any, options: Options) -> Votes:
     kept: np.ndarray | slice = slice(None) if useful.all() else np.flatnonzero(useful)
     table = given if isinstance(kept, slice) else given.evidence()
     check_limit(len(table.items), MAX_ITEMS, "items on one board")
-    table, people = split_weights(table)
+    weighed = Weighed.of(table)
 
     vote: np.ndarray | slice = slice(None)
     vote_row, choices = vote, None
@@ -223,23 +227,18 @@ def read_votes(X: Any, y: Any, sample_weight: Any, options: Options) -> Votes:
         design = design._replace(delta=np.column_stack([design.delta, side]))
         covariates = (*covariates, "position")
 
-    # Weights in halves count votes and split ties. Finer ones weigh a single vote.
-    count, factor = rows.weight, None
-    if table.weight is not None and not _whole(2 * table.weight):
-        count, factor = np.ones(len(count)), count
-    vote_count = count
-    if not isinstance(vote, slice):
-        vote_count = np.zeros(len(user))
-        np.maximum.at(vote_count, vote, count)
+    count, factor = np.ones(len(rows.weight)), None
+    person_weight = weighed.people(totals := weighed.totals())
+    if table.weight is not None and (table.weight != 1).any():
+        count = np.maximum(rows.weight, 1) ** weighed.sums.counted
+        factor = rows.weight / count * (totals[0] / totals[1])
+        factor = None if (factor == 1).all() else factor
+    given_weight = rows.weight
+    if table.user_count is not None:
+        count, given_weight = (
+            part * weighed.n_people[user][vote] for part in (count, given_weight)
+        )
     shown, shown_vote = _shown(design, vote)
-    if options.capped and len(table.users) > 1:
-        discount = _discounts(shown, shown_vote, user, vote_count)
-        if discount.min() < 1:
-            factor = discount[vote] if factor is None else factor * discount[vote]
-    if people is not None and _whole(people):
-        count, vote_count = count * people[user][vote], vote_count * people[user]
-    elif people is not None:
-        factor, people = people[user][vote] * (1 if factor is None else factor), None
 
     return Votes(
         table=table,
@@ -258,7 +257,11 @@ def read_votes(X: Any, y: Any, sample_weight: Any, options: Options) -> Votes:
         share=np.empty(0) if choices is None else choices.share,
         vote=vote,
         vote_row=vote_row,
-        vote_count=vote_count,
-        people=people,
-        n_votes=shown.item_totals(vote_count[shown_vote]),
+        vote_count=heaviest(count, vote),
+        given=given_weight,
+        n_people=weighed.n_people,
+        person_weight=person_weight,
+        shown=shown,
+        shown_vote=shown_vote,
+        n_votes=shown.item_totals(heaviest(given_weight, vote)[shown_vote]),
     )

@@ -122,11 +122,15 @@ def first_parameters(
         _warn_of_explained(covariates, directions.explained)
     repeat_sums = None
     if settings.personal:
-        copies = repeats.copies(shards.total(Shard.divisors)[0], size.n_rows)
-        (repeat_sums,) = shards.total(Shard.repeats, copies)
-        population = replace(population, copies=copies)
-        if not _is_mature(shards, start, settings):
-            population = replace(population, repeat_correlation=repeats.correlation(repeat_sums))
+        (repeat_sums,) = shards.total(Shard.repeats)
+        population = replace(
+            population,
+            repeat_dispersion=repeats.dispersion(repeat_sums),
+            repeat_correlation=repeats.correlation(repeat_sums),
+        )
     if not settings.personal:  # One global ranking has nothing for users' features to predict.
         features = features[0], None
+    elif features[1]:
+        people = np.concatenate(*shards.total(Shard.person_weights))
+        features = features[0], features[1]._replace(weight=people)
     return Parameters(population, directions, repeat_sums, features), patience

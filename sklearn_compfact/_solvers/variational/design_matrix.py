@@ -18,6 +18,7 @@ class Features(NamedTuple):
     matrix: Any
     sources: np.ndarray  # (n_features,): equal values are adjacent
     known: np.ndarray  # (n,): False where a row of zeros stands in for average features
+    weight: Any = 1.0  # (n,): how much each row counts in that average
 
 
 class DesignMatrix:
@@ -31,12 +32,14 @@ class DesignMatrix:
         self._matrix, self.size, n_known = matrix, matrix.size, int(features.known.sum())
         self.starts = np.flatnonzero(np.diff(features.sources, prepend=-1))
         self.widths = np.diff(self.starts, append=matrix.shape[1])
-        self.centre = features.known.astype(matrix.dtype) @ matrix / n_known
+        share = features.known * features.weight + 1e-30 * features.known
+        share = (share / share.sum()).astype(matrix.dtype)
+        self.centre = share @ matrix
         self._turns: list[tuple[slice, np.ndarray]] = []
         self._squares: tuple[Any, ...]  # factors of the squared entries
         if sparse.issparse(matrix):
             squares = matrix.power(2)
-            mean_square = squares.sum(axis=0) / n_known
+            mean_square = share @ squares
             self.spread = (mean_square - self.centre**2).clip(0)
             squares.data *= (self.spread / (mean_square + 1e-30))[squares.indices]
             self._squares = (squares,)
@@ -44,7 +47,7 @@ class DesignMatrix:
         squared = matrix.size <= _MOST_SQUARED
         rows = np.flatnonzero(features.known)[:: 1 if squared else max(n_known // _SAMPLE, 1)]
         sample = matrix[rows] - self.centre
-        self.spread = np.einsum("if,if->f", sample, sample) / len(rows)
+        self.spread = np.einsum("i,if,if->f", share[rows], sample, sample) / share[rows].sum()
         for start, width in zip(self.starts, self.widths, strict=True):
             block = slice(start, start + width)
             # Labels are all but uncorrelated as they are, and a rare one must stay apart.

@@ -10,6 +10,7 @@ from ..._engine.rows import LANES, add_to, vector, zero_vector
 from ..._engine.threads import claimed
 from ..._likelihoods.links import LOGIT_SLOPE
 from ..._likelihoods.pair import effective_votes
+from .repeats import repeats_of
 from .state import Beliefs, Shared, Sites
 from .taste import row_for
 
@@ -61,7 +62,7 @@ def add_independent(
     """
     shared, sites, beliefs = state
     real, basis, n_covariates = out.dtype.type, shared.basis, layout.delta.shape[1]
-    free, correlation = np.empty(n_covariates, out.dtype), real(shared.repeat_correlation)
+    free = np.empty(n_covariates, out.dtype)
     for block in claimed(queue):
         mine = out[block]
         for user in range(layout.blocks[block, 0], layout.blocks[block, 1]):
@@ -69,13 +70,14 @@ def add_independent(
                 continue
             people = beliefs.person_weight[row_for(beliefs.person_weight, user)]
             people *= beliefs.mean[user, 0] ** 2 + beliefs.variance[user, 0]
+            repeats = repeats_of(user, shared, beliefs)
             for k in range(n_covariates):
                 precision = sites.cell_precision[layout.cell_start[user + 1] - n_covariates + k]
                 free[k] = 1 / np.sqrt(1 + shared.quirk_variance[1 + k] * precision)
             for part in range(basis.shape[1] // LANES):
                 for row in range(layout.row_start[user], layout.pair_stop[user]):
                     votes = effective_votes(
-                        layout.mass[2 * row] + layout.mass[2 * row + 1], correlation
+                        layout.mass[2 * row] + layout.mass[2 * row + 1], repeats
                     )
                     weight = people * max(votes, real(1)) * sites.row_precision[row]
                     along = _project(layout, user, row, free, basis, part) * weight
@@ -84,7 +86,7 @@ def add_independent(
                     row = layout.pair_stop[user]
                     while row < layout.row_start[user + 1]:
                         stop, mean = row + choices.size[row], zero_vector(mine)
-                        votes = effective_votes(layout.mass[2 * row], correlation)
+                        votes = effective_votes(layout.mass[2 * row], repeats)
                         weight = people * votes * real(LOGIT_SLOPE[shared.link] ** 2)
                         for j in range(row, stop):
                             mean += (

@@ -40,6 +40,7 @@ from ..._likelihoods.pair import (
     match_moments,
     plus,
 )
+from .repeats import repeats_of
 from .state import Beliefs, Cells, Shared, Sites
 
 # Keeps a decided cell's precision clear of zero, which the kernel divides by.
@@ -200,7 +201,7 @@ def observe_pairs(
                 add_number(batch, CAVITY_VARIANCE + t, delta * delta * variance)
         _cavities(sides, sites, row, size, shared.quirk_variance[0], batch)
         mass = layout.mass[2 * row :]
-        part = match_moments(shared.link, batch, mass, size, shared.repeat_correlation)
+        part = match_moments(shared.link, batch, mass, size, repeats_of(user, shared, beliefs))
         totals = plus(totals, part)
         _messages(sides, size, batch)
         for t in range(size):
@@ -278,7 +279,7 @@ def observe_choices(
     row, loss, slope = layout.pair_stop[user], 0.0, real(LOGIT_SLOPE[shared.link])
     while row < layout.row_start[user + 1]:
         rows = row, np.int64(choices.size[row])
-        votes = effective_votes(layout.mass[2 * row], real(shared.repeat_correlation))
+        votes = effective_votes(layout.mass[2 * row], repeats_of(user, shared, beliefs))
         loss += votes * choice.loser_chances(
             layout, choices.share, rows, cells.draws, n, slope, cells.chances
         )

@@ -166,7 +166,14 @@ def _margin_variance(layout: Layout, row: int, n: int, covariance: np.ndarray) -
 
 @step
 def observe_pairs(
-    user: int, n: int, layout: Layout, shared: Shared, sites: Sites, cells: Cells, own: Joint
+    user: int,
+    n: int,
+    layout: Layout,
+    shared: Shared,
+    repeats: Any,
+    sites: Sites,
+    cells: Cells,
+    own: Joint,
 ) -> Totals:
     """Update the sites of a user's pairs, and add them to the new joint site."""
     real, stride, batch = cells.mean.dtype.type, whole(n), cells.batch
@@ -190,7 +197,7 @@ def observe_pairs(
             set_number(batch, CAVITY_VARIANCE + t, widening * variance)
             set_number(batch, MEMBER_VARIANCE + t, widening * number(batch, MEMBER_VARIANCE + t))
         mass = layout.mass[2 * start :]
-        part = match_moments(shared.link, batch, mass, size, shared.repeat_correlation)
+        part = match_moments(shared.link, batch, mass, size, repeats)
         totals = plus(totals, part)
         for t in range(size):
             row, damping, votes = start + t, real(shared.damping), number(batch, VOTES + t)
@@ -233,7 +240,14 @@ def _draw(user: int, n: int, layout: Layout, shared: Shared, cells: Cells, own: 
 
 @step
 def observe_choices(
-    user: int, n: int, layout: Layout, choices: ChoiceRows, shared: Shared, cells: Cells, own: Joint
+    user: int,
+    n: int,
+    layout: Layout,
+    choices: ChoiceRows,
+    shared: Shared,
+    repeats: Any,
+    cells: Cells,
+    own: Joint,
 ) -> float:
     """Add the choices' expected Hessian and gradient to the new site, and return their loss."""
     real, n_vectors, n_covariates = cells.mean.dtype.type, vectors_for(n), layout.delta.shape[1]
@@ -242,7 +256,7 @@ def observe_choices(
     row, loss = layout.pair_stop[user], 0.0
     while row < layout.row_start[user + 1]:
         size = np.int64(choices.size[row])
-        votes = effective_votes(layout.mass[2 * row], real(shared.repeat_correlation))
+        votes = effective_votes(layout.mass[2 * row], repeats)
         loss += votes * choice.loser_chances(
             layout, choices.share, (row, size), cells.draws, n, slope, cells.chances
         )

@@ -14,7 +14,6 @@ from .components import Components
 from .parameters import Parameters, shared_of
 from .priors import MOST_VARIANCE, QUIRK
 from .regression import Features
-from .repeats import without_copies
 from .shard import Shard, Shards
 from .state import Evidence, Shared, Sum
 from .stopping import Stopping
@@ -53,7 +52,6 @@ def settle(shards: Shards, shared: Shared, enough: float = _SETTLED) -> None:
 def solve_users(shard: Shard, population: Population, prior_mean: np.ndarray) -> Tastes:
     """Learn some users with the population frozen."""
     shared = shared_of(population, DAMPING)
-    shard.data = without_copies(shard.data, population.copies)
     shard.begin(prior_mean, 0.0)
     settle(shard, shared)
     return shard.tastes(shared)

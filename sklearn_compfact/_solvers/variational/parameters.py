@@ -42,6 +42,7 @@ def shared_of(population: Population, damping: float, basis: np.ndarray | None =
         taste_sd=padded(np.sqrt(population.taste_prior)[None], dtype)[0],
         quirk_variance=population.quirk_variance.astype(dtype),
         link=population.link,
+        repeat_dispersion=float(population.repeat_dispersion),
         repeat_correlation=float(population.repeat_correlation),
         damping=damping,
         basis=np.zeros((len(mean), 0), dtype) if basis is None else basis,
@@ -73,7 +74,7 @@ class Parameters:
         )
         self.quirk_variance = start.quirk_variance.astype(np.float64)
         self.slope_variance = float(start.taste_prior[0])
-        self.repeat_correlation = start.repeat_correlation
+        self.repeat_dispersion = start.repeat_dispersion
         basis = directions.basis
         self._basis = (
             padded(basis, self.dtype, -(-basis.shape[1] // 16) * 16) if basis.size else None
@@ -134,7 +135,7 @@ class Parameters:
             taste_prior=self.taste_prior,
             quirk_variance=self.quirk_variance,
             coefficient_factor=self.scores.coefficient_factor(),
-            repeat_correlation=self.repeat_correlation,
+            repeat_dispersion=self.repeat_dispersion,
             trend_variance=self.scores.trend,
             item_regression=self.item_regressor.result(columns) if self.item_regressor else None,
             user_regression=self.user_regressor.result(columns) if self.user_regressor else None,
@@ -276,9 +277,9 @@ class Parameters:
         `brake` shortens every step. Quirks may not grow then, nor if they `outran` the users.
         """
         if self._repeat_sums is not None:
-            found = repeats.correlation(self._repeat_sums, evidence.totals[Sum.REPEAT_RESIDUAL])
-            # A higher r leaves greater residuals, so whole steps can swing to and fro.
-            self.repeat_correlation = float(np.sqrt(found * self.repeat_correlation))
+            found = repeats.dispersion(self._repeat_sums, evidence.totals[Sum.REPEAT_RESIDUAL])
+            # A higher one leaves greater residuals, so whole steps can swing to and fro.
+            self.repeat_dispersion = float(np.sqrt(found * self.repeat_dispersion))
         gain = self._learn_members(evidence, patient, brake)
         return gain + self._learn_user_variances(evidence, n_people, patient or outran, brake)
 

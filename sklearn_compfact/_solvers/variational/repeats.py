@@ -1,62 +1,89 @@
-"""The correlation ``r`` of one user's votes on one pair. See "Weights" in docs/model.md."""
+"""What one user's repeats of one pair are worth. See "Weights" in docs/model.md."""
+
+from typing import Any
 
 import numpy as np
 
 from ..._data.comparisons import Comparisons
+from ..._engine.compiler import step
+from .state import Beliefs, Shared
 
-# The number of disagreements that are assumed, so that a few unanimous repeats count in full.
-_HYPERPRIOR = 4.0
-# Underrating r costs more than overrating it, so it is kept two standard errors above 0, within
-# these bounds. The lower one is the most votes that single precision can carry in one row.
-_FLOORS = 1e-4, 1e-2
-# A few round counts can share a divisor by chance. This many cannot.
-_ROWS_TO_SHOW_COPIES = 30
-
-
-def divisors(data: Comparisons, softness: float) -> list[int]:
-    """A number that divides the weight of every win and loss, or of every tie; else 1."""
-    mass = data.layout.mass.reshape(-1, 2)
-    for part in (mass[:1000], mass):  # Nearly all data show in their first rows that there is none.
-        parts = np.column_stack([part.sum(axis=1), part * (2 if softness else 1)])
-        whole = (parts == np.rint(parts)).all()
-        if not whole or (divisor := int(np.gcd.reduce(parts.astype(np.int64), axis=None))) <= 1:
-            return [1]
-    return [divisor]
+# The number of disagreements that are assumed, so that a few unanimous repeats count in full: in
+# the whole table, and for one user, whose own dispersion takes over from about four such pairs.
+_HYPERPRIOR, _OWN_HYPERPRIOR = 4.0, 0.5
+# Underrating the correlation costs more than overrating it, so it is the largest that could have
+# gone unnoticed, within these bounds. The lower one is the most votes that single precision can
+# carry in one row.
+_CORRELATIONS = 1e-4, 1e-2
 
 
-def copies(divisors: list[int], n_rows: int) -> int:
-    """How many times the whole table was copied."""
-    return int(np.gcd.reduce(divisors)) if n_rows >= _ROWS_TO_SHOW_COPIES else 1
-
-
-def without_copies(data: Comparisons, copies: int) -> Comparisons:
-    """Divide the weights by `copies`, but leave each row one vote if it had one."""
-    if copies == 1:
-        return data
-    mass = data.layout.mass.reshape(-1, 2)
-    return data.with_mass(mass / mass.sum(axis=1, keepdims=True).clip(1, copies))
+def _terms(data: Comparisons, softness: float) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that hold several votes, and six terms for each, in the order of `_dispersion`."""
+    wins, losses = data.layout.mass.reshape(-1, 2).T
+    rows = np.flatnonzero(wins + losses > 1)
+    weight = wins[rows].astype(np.float64) + losses[rows]
+    share, others = wins[rows] / weight, 1 - 1 / weight
+    within, even = share * (1 - share) - softness, (share - 0.5) ** 2
+    terms = np.array(
+        [
+            within,  # the variance within the row
+            others * within,  # its part of the total variance
+            others * even,  # the rest of that total, from the residual at an even chance
+            others,
+            1 / weight,
+            weight * (weight - 1),  # the number of ordered couples of votes
+        ]
+    )
+    if data.choices is not None:
+        terms[:-1] *= data.choices.share[rows] == 0
+    return rows, terms
 
 
 def sums(data: Comparisons, softness: float) -> np.ndarray:
-    """Four sums over the pairs that hold several votes.
-
-    They are the variance within rows, its part of the total variance, the rest of that total
-    under an even chance, and the number of ordered couples of votes that share a row.
-    """
-    wins, losses = data.layout.mass.reshape(-1, 2).T
-    several = np.flatnonzero(wins + losses > 1)
-    weight = wins[several].astype(np.float64) + losses[several]
-    n_couples, share = (weight * (weight - 1)).sum(), wins[several] / weight
-    if data.choices is not None:
-        weight, share = (part[data.choices.share[several] == 0] for part in (weight, share))
-    within, others = share * (1 - share) - softness, 1 - 1 / weight
-    even = (others * (share - 0.5) ** 2).sum()
-    return np.array([within.sum(), (others * within).sum(), even, n_couples])
+    """What `dispersion` and `correlation` read. Those of shards can be added."""
+    return _terms(data, softness)[1].sum(axis=1)
 
 
-def correlation(sums: np.ndarray, residuals: float | None = None) -> float:
-    """One less the share of the residuals' variance that lies within rows."""
-    within, total, even, n_couples = sums
-    total += even if residuals is None else residuals
-    floor = np.clip(2 * np.sqrt(2 / max(n_couples, 1)), *_FLOORS)
-    return float(max(1 - (max(within, 0) + _HYPERPRIOR) / max(total, _HYPERPRIOR), floor))
+def own_sums(data: Comparisons) -> np.ndarray:
+    """The same for each user, or for none if no row holds several votes."""
+    rows, terms = _terms(data, 0.0)
+    user = np.searchsorted(data.layout.row_start, rows, "right") - 1
+    columns = [np.bincount(user, part, data.n_users * bool(len(rows))) for part in terms[:-1]]
+    return np.column_stack(columns).astype(np.float64)
+
+
+def _dispersion(sums: np.ndarray, residuals: float, assumed: float) -> float:
+    """The design effect at the rows' harmonic mean size, from the correlation within rows."""
+    total = max(sums[1] + residuals, assumed)
+    agreement = max(1 - (max(sums[0], 0.0) + assumed) / total, 0.0)
+    return 1 + agreement * sums[3] / max(sums[4], 1e-30)
+
+
+_compiled_dispersion = step(_dispersion)
+
+
+def dispersion(sums: np.ndarray, residuals: float | None = None) -> float:
+    """How many of the table's repeats make one independent vote."""
+    return float(_dispersion(sums, sums[2] if residuals is None else residuals, _HYPERPRIOR))
+
+
+def correlation(sums: np.ndarray) -> float:
+    """Two standard errors of the correlation between repeats."""
+    return float(np.clip(2 * np.sqrt(2 / max(sums[-1], 1)), *_CORRELATIONS))
+
+
+@step
+def repeats_of(user: int, shared: Shared, beliefs: Beliefs) -> tuple[Any, Any]:
+    """The dispersion, which is the user's own if that is higher, and the correlation."""
+    real, found = beliefs.mean.dtype.type, shared.repeat_dispersion
+    # One global ranking has no correlation, and no users whose votes could go together.
+    if len(beliefs.repeats) and shared.repeat_correlation:
+        mine = beliefs.repeats[user]
+        found = max(found, _compiled_dispersion(mine, mine[2], _OWN_HYPERPRIOR))
+    return real(found), real(shared.repeat_correlation)
+
+
+@step
+def keep_residual(user: int, shared: Shared, beliefs: Beliefs, residual: float) -> None:
+    if len(beliefs.repeats):
+        beliefs.repeats[user, 2] += shared.damping * (residual - beliefs.repeats[user, 2])

@@ -5,13 +5,13 @@ some users' comparisons and state, and computes their part of each sum. A local 
 """
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from ..._data.comparisons import Comparisons, starts_of
 from ..._engine.dense import drain, times
+from ..._engine.lazy import cached_property
 from ..._engine.rows import LANES, aligned_zeros, lanes_of, padded, padded_width
 from ..posterior import CellBeliefs, Tastes
 from ..start import Tallies
@@ -88,13 +88,11 @@ class Shard(Tallies):
     def design(self, stride: int) -> Sums:
         return (graph.design_matrix(self.data, stride),)
 
-    def divisors(self) -> Sums:
-        return (repeats.divisors(self.data, self.softness),)
-
-    def repeats(self, copies: int) -> Sums:
-        """Count each vote once, if the table was copied, and return the sums of the repeats."""
-        self.data = repeats.without_copies(self.data, copies)
+    def repeats(self) -> Sums:
         return (repeats.sums(self.data, self.softness),)
+
+    def person_weights(self) -> Sums:
+        return ([np.broadcast_to(self.people, self.data.n_users)],)
 
     def begin(self, prior_mean: np.ndarray, allowance: float | None) -> Sums:
         """Forget all sites, and put each user at the prior. None allows no joint cells."""
@@ -109,8 +107,8 @@ class Shard(Tallies):
         mean, variance = aligned_zeros((2, data.n_users, prior_mean.shape[1]), dtype)
         mean[:] = prior_mean
         cells = np.zeros(data.n_cells, dtype), np.zeros(data.n_cells, dtype)
-        unfinished = np.zeros(0, dtype), joint_start
-        self.beliefs = Beliefs(prior_mean, self.people, mean, variance, *cells, *unfinished)
+        rest = repeats.own_sums(data), np.zeros(0, dtype), joint_start
+        self.beliefs = Beliefs(prior_mean, self.people, mean, variance, *cells, *rest)
         self.counts = np.zeros((0, 0), dtype)
         return ()
 
@@ -193,7 +191,7 @@ class Shard(Tallies):
     def posteriors(self, n_columns: int) -> Sums:
         """Each user's mean, variance and weight as a person."""
         mean, variance = self.beliefs.mean[:, :n_columns], self.beliefs.variance[:, :n_columns]
-        return [mean], [variance], [np.broadcast_to(self.people, len(mean))]
+        return [mean], [variance], *self.person_weights()
 
     def tastes(self, shared: Shared) -> Tastes:
         """The users' posteriors after the last sweep, which `shared` was given to."""

@@ -21,6 +21,7 @@ class Shared(NamedTuple):
     taste_sd: np.ndarray  # (width,): of the prior of a user's slope and components
     quirk_variance: np.ndarray  # (1 + n_covariates,): of all items, then of each covariate
     link: int
+    repeat_dispersion: float
     repeat_correlation: float
     damping: float  # the share of the way to their new values that the sites move
     basis: np.ndarray  # (n_members, padded): directions in which the scores' Hessian is wanted
@@ -50,6 +51,7 @@ class Beliefs(NamedTuple):
     variance: np.ndarray  # (n_users, width)
     quirk: np.ndarray  # (n_cells,): its mean
     fit_variance: np.ndarray  # (n_cells,): of the part of the utility that the taste explains
+    repeats: np.ndarray  # (n_users or 0, 5): the sums behind each user's own dispersion
     covariance: np.ndarray  # for each user with joint cells, a triangle over taste and utilities
     covariance_start: np.ndarray  # (n_users + 1,)
 

@@ -15,6 +15,7 @@ from ..._likelihoods.pair import BATCH_SIZE, Totals
 from . import independent, joint
 from .independent import SIDES_SIZE, Independent
 from .joint import Joint
+from .repeats import keep_residual, repeats_of
 from .state import AHEAD, Beliefs, Cells, Evidence, Shared, Sites, Sum
 from .taste import add_evidence, row_for, update_taste
 
@@ -137,6 +138,7 @@ def sweep_independent(
                 n, people * beliefs.mean[user, 0], shared.basis, cells, own, out.lag
             )
             _add_totals(out.totals, people, totals, loss, gain)
+            keep_residual(user, shared, beliefs, totals.repeat_residual)
 
 
 @kernel
@@ -185,9 +187,12 @@ def sweep_joint(
                 joint.predict_cells(user, n, shared, beliefs, cells, own, lanes)
                 if finish:
                     break
-                totals = joint.observe_pairs(user, n, layout, shared, sites, cells, own)
+                repeats = repeats_of(user, shared, beliefs)
+                totals = joint.observe_pairs(user, n, layout, shared, repeats, sites, cells, own)
                 if choices is not None:
-                    loss = joint.observe_choices(user, n, layout, choices, shared, cells, own)
+                    loss = joint.observe_choices(
+                        user, n, layout, choices, shared, repeats, cells, own
+                    )
                 gain = joint.move_sites(user, n, shared, sites, cells, own)
             if finish:
                 joint.write_posterior(user, n, layout, shared, sites, beliefs, cells, own, lanes)
@@ -198,3 +203,4 @@ def sweep_joint(
                 square = beliefs.mean[user, 0] ** 2 + beliefs.variance[user, 0]
                 joint.add_hessian(n, people * square, shared, cells, own, out.hessian_basis, lanes)
             _add_totals(out.totals, people, totals, loss + divergence, gain)
+            keep_residual(user, shared, beliefs, totals.repeat_residual)
