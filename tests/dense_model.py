@@ -27,6 +27,7 @@ class World:
     s2: np.ndarray  # for each member
     n_items: int
     link: str
+    phi: float
     r: float
     noise: np.ndarray  # a row of standard normal draws for each of a user's cells
 
@@ -61,13 +62,15 @@ def log_link(x, link):
     return special.log_ndtr(x), ratio, -ratio * (ratio + x)
 
 
-def votes(w, r):
+def votes(w, phi, r):
     """n(w)."""
+    w = np.maximum(w / phi, np.minimum(w, 1))
     return np.where(w > 1, w / (1 + (w - 1) * r), w)
 
 
-def pair_sites(d, v, m, mass, world):
+def pair_sites(d, v, m, user, world):
     """From the cavities: alpha, tau, nu, how often each site counts, and the rows' loss."""
+    mass = user.mass[: user.n_pairs]
     link, w, step = world.link, mass.sum(axis=1), 1e-4
     below, margin, above = (G(d + k * step, v + m, link) for k in (-1, 0, 1))
     rise, bend = (above - below) / (2 * step), (above - 2 * margin + below) / step**2
@@ -77,7 +80,8 @@ def pair_sites(d, v, m, mass, world):
     gauss_newton = rise**2 * np.maximum(curvature, np.abs(slope) * (1 - 1 / w) / 16)
     c = np.sqrt((1 + LINKS[link][0] * (v + m)) / (1 + LINKS[link][0] * v))
     alpha, beta = -c * rise * slope, c * np.maximum(gauss_newton + bend * slope, gauss_newton / 4)
-    left, n = np.maximum(1 - beta * v, 0.01), np.maximum(votes(w, world.r), 1)
+    left, n = np.maximum(1 - beta * v, 0.01), np.maximum(votes(w, user.phi, world.r), 1)
+    user.residuals = (slope / (1 if link == "logistic" else 1.6)) ** 2
     tau = beta / left
     loss = n @ (c * value - ((alpha**2 - beta) * v - np.log(left) + beta * m) / 2)
     return alpha, tau, alpha + tau * (d + v * alpha), n, loss
@@ -98,7 +102,7 @@ class User:
         self.a[:, ~self.is_item] = delta
         self.z0, self.z, self.Sigma, self.weight = z0, z0, np.zeros((len(z0), len(z0))), weight
         self.tau, self.nu, self.last_alpha = np.zeros((3, self.n_pairs))
-        self.Lambda, self.eta = np.zeros((n, n)), np.zeros(n)
+        self.Lambda, self.eta, self.kept = np.zeros((n, n)), np.zeros(n), None
         self.h, self.pull, self.fit, self.fit_variance = np.zeros((4, n))
 
     @property
@@ -110,10 +114,26 @@ class User:
         self.F, self.S, self.s2 = (part[self.members] for part in (world.F, world.S, world.s2))
         self.M = self.S @ self.square
 
+    def weigh_repeats(self, world, damping):
+        """The dispersion, from the residuals of the sweeps so far."""
+        w = self.mass[: self.n_pairs].sum(axis=1)
+        y, others = self.mass[: self.n_pairs, 0] / w, (1 - 1 / w).clip(0)
+        if self.kept is None:
+            self.kept = (y - 0.5) ** 2
+        else:
+            self.kept += self.damping * (self.residuals - self.kept)
+        within, total = (w - 1).clip(0, 1) @ (y * (1 - y)), others @ (y * (1 - y) + self.kept)
+        agreement = max(1 - (within + 0.5) / max(total, 0.5), 0)
+        own = 1 + agreement * others @ others / (others @ (1 / w) + 1e-30)
+        self.phi, self.damping = max(world.phi, own if world.r else 1), damping
+
     def chances(self, draws, world):
         """For each choice: its rows, their scaled coefficients, P for each draw, n(w), and loss."""
         for rows, shares in self.choices:
-            a, n = LINKS[world.link][2] * self.a[rows], votes(self.mass[rows[0], 0], world.r)
+            a, n = (
+                LINKS[world.link][2] * self.a[rows],
+                votes(self.mass[rows[0], 0], self.phi, world.r),
+            )
             odds = shares[:, None] * np.exp(-np.maximum(a @ draws, -30))
             total = 1 + odds.sum(axis=0)
             yield rows, a, odds / total, n, n * np.log(total).mean()
@@ -164,13 +184,14 @@ class JointUser(User):
 
     def sweep(self, world, damping):
         self.look_up(world)
+        self.weigh_repeats(world, damping)
         self.solve(world)
         a, of_members = self.a[: self.n_pairs], (1 - self.s2 * self.q) ** 2 * self.M
         mean, u = a @ self.mean, np.diag(a @ self.covariance @ a.T)
         left = np.maximum(1 - self.tau * u, 0.01)
         v, m = u / left, a**2 @ (of_members * self.is_item) / left
         d = mean - v * (self.nu - self.tau * mean)
-        _, tau, nu, n, loss = pair_sites(d, v, m, self.mass[: self.n_pairs], world)
+        _, tau, nu, n, loss = pair_sites(d, v, m, self, world)
         Lambda, eta = a.T * (n * tau) @ a, a.T @ (n * nu)
 
         root = np.linalg.cholesky(self.covariance + np.diag(of_members))
@@ -211,11 +232,11 @@ class IndependentUser(User):
         a, cells = self.a[: self.n_pairs], self.pairs[: self.n_pairs]
         s2, tau, delta = world.s2[0], self.tau[:, None], a * ~self.is_item
         message = tau / (1 + tau * s2 * free[cells[:, ::-1]])
-        freed = 1 / (1 + s2 * np.maximum(self.h[cells] - message, 0))
+        freed = (cells != cells[:, ::-1]) / (1 + s2 * np.maximum(self.h[cells] - message, 0))
         parts = freed * (s2 + freed * self.fit_variance[cells])
         v = parts.sum(axis=1) + delta**2 @ (free * (self.s2 + free * self.fit_variance))
         d, m = a @ mean - v * self.last_alpha, (freed**2 * self.M[cells]).sum(axis=1)
-        self.last_alpha, self.tau, _, n, loss = pair_sites(d, v, m, self.mass[: len(a)], world)
+        self.last_alpha, self.tau, _, n, loss = pair_sites(d, v, m, self, world)
         message = (n * self.tau)[:, None] / (1 + self.tau[:, None] * parts[:, ::-1])
         h = np.bincount(cells.ravel(), message.ravel(), len(mean)) + message.min(1) @ delta**2
         return a.T @ (n * self.last_alpha), h, loss, a.T * (n * self.tau) @ a
@@ -236,6 +257,7 @@ class IndependentUser(User):
 
     def sweep(self, world, damping):
         self.look_up(world)
+        self.weigh_repeats(world, damping)
         s2, items, fit = self.s2, self.is_item, self.F @ self.z
         free = 1 / (1 + s2 * self.h)
         give = (1 - free) * free * self.h

@@ -32,7 +32,7 @@ def log_likelihood(table, utility, coef=(), bias=0.0):
     y, weight = (1 if column is None else column for column in (pairs.outcome, pairs.weight))
     total = np.sum(weight * (y * log_expit(margin) + (1 - y) * log_expit(-margin)))
     if choices is not None:
-        assert (np.diff(choices.start) > 1).all()
+        assert (np.diff(choices.start) > 0).all()
         user = choices.user.repeat(np.diff(choices.start))
         margin = utility[user, choices.winner] - utility[user, choices.loser]
         margin += choices.delta @ coef + bias * choices.sign
@@ -57,10 +57,11 @@ def reference_log_likelihood(table, utility, coef, bias):
             for item in {win[side] for win in wins}:
                 if len(group := [win for win in wins if win[side] == item]) > 1:
                     parts = [np.array(wins.pop(win)) for win in group]
-                    decided = [part[:, 0].sum() for part in parts if part[:, 2].any()]
-                    weight = min(decided, default=max(part[:, 0].sum() for part in parts))
+                    sums = [(part[:, 0].sum(), part[:, 0].mean()) for part in parts]
+                    decided = [s for s, part in zip(sums, parts, strict=True) if part[:, 2].any()]
+                    unit, weight = min(decided, default=max(sums))
                     mass, margin, _ = np.concatenate(parts).T
-                    total -= weight * np.log1p(mass @ np.exp(-margin) / weight)
+                    total -= weight * np.log1p(mass @ np.exp(-margin) / unit)
         total += sum(mass * log_expit(margin) for rest in wins.values() for mass, margin, _ in rest)
     return total
 
@@ -121,17 +122,29 @@ def test_best_worst_is_a_choice_and_then_a_choice_on_negated_utilities(size):
     assert log_likelihood(table_of(pairs), UTILITY) == pytest.approx(truth)
 
 
-def test_one_brand_may_be_several_offers():
-    brand, price = np.array([0, 0, 0, 1, 1, 2]), np.array([2.0, 2, 3, 1, 1, 2])
-    table = table_of([(0, other) for other in brand[1:]], delta=price[0] - price[1:, None])
-    u = UTILITY[0, brand] - 0.7 * price
+@pytest.mark.parametrize(
+    ("brand", "price"),
+    [
+        ([0, 0, 0, 1, 1, 2], [2, 2, 3, 1, 1, 2]),
+        ([0, 1, 1], [2, 1, 1]),
+        ([0, 0, 0], [2, 1, 1]),
+        ([0, 0, 0], [2, 2, 1]),
+        ([0, 1, 1, 2, 2], [2, 1, 1, 3, 3]),
+    ],
+)
+@pytest.mark.parametrize("copies", [1, 2])
+def test_one_brand_may_be_several_offers(brand, price, copies):
+    """The first offer is chosen, and is listed against itself too."""
+    brand, price = np.tile(brand, copies), np.tile(price, copies)
+    table = table_of([(0, other) for other in brand], delta=price[0] - price[:, None])
+    u = (UTILITY[0, brand] - 0.7 * price)[: len(brand) // copies]
     assert log_likelihood(table, UTILITY, [-0.7]) == pytest.approx(u[0] - logsumexp(u))
 
 
-def test_a_weight_of_three_is_the_rows_three_times():
+def test_an_answer_counts_by_its_weight_however_often_it_is_listed():
     pairs, y = [(0, 1), (0, 2), (1, 2), (0, 3), (1, 3)], [0.5, 1, 1, 1, 1]
     once = log_likelihood(table_of(pairs, y), UTILITY)
-    assert log_likelihood(table_of(pairs * 3, y * 3), UTILITY) == pytest.approx(3 * once)
+    assert log_likelihood(table_of(pairs * 3, y * 3), UTILITY) == pytest.approx(once)
     assert log_likelihood(table_of(pairs, y, [3] * 5), UTILITY) == pytest.approx(3 * once)
     assert sorted(split_answers(table_of(pairs, y))[1].share) == [0.5, 0.5, 1, 1, 1, 1]
 

@@ -240,7 +240,9 @@ def test_the_log_loss_of_choices_is_that_of_their_probabilities(study):
         np.average(losses, weights=np.repeat([3, 1], [150, 350])), 0.003
     )
     thrice = np.concatenate([X, X[early], X[early]])
-    assert metrics.choice_log_loss(model, thrice) == pytest.approx(weighted)
+    assert metrics.choice_log_loss(model, thrice) == pytest.approx(
+        metrics.choice_log_loss(model, X)
+    )
     pairs = pd.DataFrame(X).drop(columns="answer")
     expected = metrics.pairwise_log_loss(y, model.predict_proba(pairs))
     assert metrics.choice_log_loss(model, pairs, y) == pytest.approx(expected)

@@ -73,7 +73,12 @@ def test_separate_groups_warn_with_their_sizes(make):
 def test_weights_order_and_empty_rows(make, small):
     X, y = small
     weight = np.random.default_rng(0).integers(4, size=len(X))
-    expected = make().fit(X.repeat(weight, axis=0)[::-1], y.repeat(weight)[::-1])
+    rows = np.arange(len(X)).repeat(weight)[::-1]
+    if make().solver == "variational":  # It tells a weight from a repeat: see test_weights.py.
+        rows = np.unique(rows)[::-1]
+        expected = make().fit(X[rows], y[rows], weight[rows])
+    else:
+        expected = make().fit(X[rows], y[rows])
     idle = [(99, 3, 3), (0, 98, 98), (97, 0, 96)]
     model = make().fit(np.vstack([X, idle]), [*y, 1, 1, 1], [*weight, 1, 1, 0])
     assert_array_equal(model.users_, expected.users_)

@@ -104,7 +104,8 @@ def test_the_binary_form_is_the_same_evidence_and_suits_string_scorers(planted):
     assert np.mean(binary.X[:, 1] == plain.X[binary.groups, 1]) == pytest.approx(0.5, abs=0.03)
     assert_array_equal(from_outcomes(data, binary=True, swap=False).X, plain.X[binary.groups])
     model = PairwiseMatrixFactorization(random_state=0)
-    assert_array_equal(model.fit(*plain[:3]).item_bias_, model.fit(*binary[:3]).item_bias_)
+    both = (model.fit(*form[:3]).predict_proba(planted.X_test) for form in (plain, binary))
+    assert np.abs(np.subtract(*both)).mean() < 0.01
     split = {"cv": UserStratifiedKFold(2, random_state=0), "groups": binary.groups}
     assert (cross_val_score(model, *binary[:2], scoring="neg_log_loss", **split) > -0.69).all()
     assert cross_val_predict(model, *binary[:2], method="predict_proba", **split).shape == (
@@ -315,7 +316,12 @@ def test_ballots_with_counts(table):
         from_rankings(long, ranking="ballot", count="n"),
     ):
         assert rows(pairs) == ["0:a>b", "1:b>c", "1:b>a", "1:c>a"]
-        assert pairs.sample_weight.tolist() == [5, 2, 2, 2]
+        assert pairs.X["user_count"].tolist() == [5, 2, 2, 2]
+        assert pairs.sample_weight.tolist() == [1, 1, 1, 1]
+    precinct = from_rankings(
+        table(user=[7] * 3, p=list("abb"), q=list("bac"), n=[6, 2, 0]), order=["p", "q"], count="n"
+    )
+    assert (precinct.X["user_count"] * precinct.sample_weight).tolist() == [6, 2, 0]
     with pytest.raises(ValueError, match="Row 1 of column 'rank': 2 differs from the count of 1"):
         from_rankings(long, ranking="ballot", count="rank")
 
@@ -329,7 +335,7 @@ def test_a_repeated_rank_of_zero_is_ambiguous(table):
     with pytest.raises(ValueError, match=r"Row 1 of the item columns.*not ranked"):
         from_rankings(table(user=[1, 2], a=[1, 0], b=[2, 0]), items=["a", "b"])
     assert rows(ranking(2, 1, 0)) == ["1:c>b", "1:c>a", "1:b>a"]
-    assert rows(ranking(-1, 0, 0)) == ["1:a>b", "1:a>c", "1:b=c"]
+    assert rows(ranking(-1, 0, 0)) == ["1:a>b", "1:a>c"]
 
 
 def test_tables_of_win_counts(table):

@@ -118,13 +118,15 @@ def test_none_of_these():
         }
     )
     options = {"occasion": "trip", "covariates": ["price"]}
-    for table in (listed, listed[:3], listed[::2], listed.assign(chosen=[1, 0, 0, 0])):
+    for table in (listed, listed.drop(1), listed[::2]):
         pairs = from_choices(table, none="no", **options)
         assert wins(pairs) == [(1, "a", "no", 2), (1, "no", "a", -3)]
     unbranded = from_choices(listed[::2], shown=None, none=-1, **options)
     assert wins(unbranded) == [(1, 0, -1, 2), (1, -1, 0, -3)]
-    wide = from_choices([(1, ["a"], "a"), (1, ["a"], None), (1, ["a"], "no")], none="no")
-    assert wins(wide) == [(1, "a", "no"), (1, "no", "a"), (1, "no", "a")]
+    assert wins(from_choices(listed, shown=None, none=-1, **options)) == wins(unbranded)
+    for declined in (None, "no"):
+        wide = from_choices([(1, ["a"], "a"), (1, ["a"], declined)], none="no")
+        assert wins(wide) == [(1, "a", "no"), (1, "no", "a")]
     for wrong, message in (
         ({}, "Row 1 of column 'price': the covariate is blank"),
         ({"none": "No"}, "spells it 'no'"),
@@ -168,7 +170,7 @@ def test_conversions_stay_apart_and_repeat_exactly():
         return from_rankings({user: order}).X
 
     parts = [convert(order) for order in (["a", "b", "c"], ["a", "c", "b"], ["a", "b", "d"])]
-    parts += [convert(["a", ["b", "c"]]), convert(["a", "b", "c"], 2**70)]
+    parts += [convert([["a", "b"], "c"]), convert(["a", "b", "c"], 2**70)]
     assert_array_equal(parts[0], convert(["a", "b", "c"]))
     X = np.concatenate(parts)
     assert list(Counter(X["answer"]).values()) == [3] * 5
@@ -200,9 +202,9 @@ def test_sampled_pairs_and_halves_of_ties_stand_alone():
     X, _, _, groups = from_rankings([(1, [*range(9)]), (1, [1, 2, 3])], max_pairs=5)
     assert list(Counter(X["answer"]).values()) == [1] * 5 + [3]
     assert groups.tolist() == [0] * 5 + [1] * 3
-    X, _, weight, groups = from_rankings([(1, [1, [2, 3]])] * 2, binary=True, random_state=0)
-    assert list(Counter(X["answer"]).values()) == [2, 1, 1] * 2
-    assert weight.tolist() == [1, 1, 0.5, 0.5] * 2
+    X, _, weight, groups = from_rankings([(1, [[1, 2], 3])] * 2, binary=True, random_state=0)
+    assert list(Counter(X["answer"]).values()) == [1, 1, 2] * 2
+    assert weight.tolist() == [0.5, 0.5, 1, 1] * 2
     assert groups.tolist() == [0] * 4 + [1] * 4
     assert from_ratings({"user": [1, 1], "item": [1, 2], "rating": [1, 2]}).X.shape == (1, 3)
 

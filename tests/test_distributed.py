@@ -17,11 +17,10 @@ from sklearn.base import clone
 from sklearn.callback import FitCallback
 from sklearn.model_selection import GridSearchCV
 
-from sklearn_compfact import PairwiseMatrixFactorization, distributed, load, save
+from sklearn_compfact import PairwiseMatrixFactorization, convert, distributed, load, save
 from sklearn_compfact._cluster import shards
 from sklearn_compfact._cluster.shuffle import Partitions
 from sklearn_compfact._data.table import read_table
-from sklearn_compfact._model.fitting import Summary
 from sklearn_compfact._parameters import check_settings
 from sklearn_compfact._solvers.variational.shard import Shard
 from sklearn_compfact.inspection import leaderboard
@@ -171,9 +170,28 @@ def test_a_warm_start_carries_covariates_into_new_units(study):
     assert_allclose(model.coef_, local.coef_, rtol=1e-3)
 
 
+@FEW_SWEEPS
+def test_a_converters_integer_users_stay_integers_beside_items_that_are_text(planted):
+    votes = pd.DataFrame(planted.X[:2000], columns=IDS).astype({"first": str, "second": str})
+    X, y, _, _ = convert.from_outcomes(votes.assign(winner=planted.y[:2000] > 0))
+    table = dd.from_pandas(pd.DataFrame(X, columns=IDS).assign(y=y), npartitions=3)
+    model = distributed.fit(clone(BRIEF), table, "y")
+    assert model.users_.tolist() == list(range(150))
+
+
+@FEW_SWEEPS
+def test_counted_votes_and_users_match_the_local_fit(planted):
+    rows, counts = np.unique(planted.X % [20, 6, 6], axis=0, return_counts=True)
+    table = pd.DataFrame(rows, columns=IDS).assign(y=1, weight=counts)
+    model, local, X = fit_both(table.assign(user_count=1 + table["user"] % 4), BRIEF)
+    assert_allclose(model.predict_proba(X), local.predict_proba(X), atol=1e-3)
+    with pytest.raises(ValueError, match="user 0 has both"):
+        fit(table.assign(user_count=1 + table.index % 4), BRIEF)
+
+
 def test_a_step_is_never_taken_twice_on_one_state(planted):
     table = read_table(planted.X, planted.y)
-    given = check_settings(ESTIMATOR.get_params()), Summary.of(table)
+    given = check_settings(ESTIMATOR.get_params()), None
     held, step = shards._arrange(table, 0, given, 1), (Shard.tally, ())
     shards._advance(shards._advance(held, step, 1), step, 1)
     with pytest.raises(shards.RepeatedStepError):

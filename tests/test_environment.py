@@ -5,6 +5,8 @@ import os
 import pickle
 import sys
 import tempfile
+import threading
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -13,10 +15,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from sklearn.base import clone
-from threadpoolctl import threadpool_limits
+from threadpoolctl import threadpool_info, threadpool_limits
 
+import sklearn_compfact
 from sklearn_compfact import load, save
 from sklearn_compfact._engine import threads
+from sklearn_compfact._solvers.variational import loop
+from sklearn_compfact.inspection import _leaderboard
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX")
 ONE_KERNEL = """
@@ -90,12 +95,84 @@ resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))  # As on a full disk.
 use()
 resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 anew(), anew()
-for path in pathlib.Path("cache").rglob("*.nb?"):
-    path.write_bytes(path.read_bytes()[:40])
-anew()
+for damage in (lambda old: old[:40], lambda old: old[:2000] + bytes(99) + old[2099:]):
+    for path in pathlib.Path("cache").rglob("*.nb?"):
+        path.write_bytes(damage(path.read_bytes()))
+    anew(), anew()
 print(sys.stderr.getvalue().count("compiling"))
 """
-    assert python(ONE_KERNEL + script, env=env).splitlines() == ["7 0", "7 0", "7 1", "7 0", "1"]
+    printed = python(ONE_KERNEL + script, env=env).splitlines()
+    assert printed == ["7 0", *3 * ["7 0", "7 1"], "1"]
+
+
+def test_a_zip_imports_and_a_changed_constant_renews_the_kernels_that_use_it(python, tmp_path):
+    script = """
+        import sys
+        sys.path.insert(0, sys.argv[1])
+        from sklearn_compfact._data import answers, hashing
+        assert answers.__file__.startswith(sys.argv[1])
+        print(answers._find_choices.py_func.__qualname__, hashing._insert.py_func.__qualname__)
+    """
+    root, names = Path(sklearn_compfact.__file__).parent, []
+    for limit in ("1_000", "999"):
+        with zipfile.ZipFile(archive := tmp_path / f"{limit}.zip", "w") as file:
+            for path in root.rglob("*.py"):
+                source = path.read_text("utf-8")
+                source = source.replace("MAX_ANSWER_ITEMS = 1_000", f"MAX_ANSWER_ITEMS = {limit}")
+                file.writestr(path.relative_to(root.parent).as_posix(), source)
+        names.append(python(script, archive).split())
+    assert names[0][0] != names[1][0]
+    assert names[0][1] == names[1][1]
+
+
+@posix
+def test_a_child_forked_during_fold_in_can_fold_in_and_save(python, model, tmp_path):
+    save(model, tmp_path / "model.npz")
+    script = """
+        import os, signal, threading
+        from sklearn_compfact import load, save
+        model, done = load("model.npz"), threading.Event()
+        def work():
+            while not done.is_set():
+                model.fold_in([(900, 1, 2)], history="replace")
+        threading.Thread(target=work, daemon=True).start()
+        for _ in range(12):
+            if not (child := os.fork()):
+                signal.alarm(120)
+                save(model.fold_in([(901, 1, 2)]), "child.npz")
+                os._exit(0)
+            assert os.waitpid(child, 0)[1] == 0
+        done.set()
+        print(901 in load("child.npz").users_)
+    """
+    assert python(script) == "True\n"
+
+
+def test_a_fit_that_overlaps_a_board_leaves_blas_as_it_was(planted, model, monkeypatch):
+    def blas():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    def start_a_fit(*args):
+        """The board ends while the fit is in the solver."""
+        fits.append(pool.submit(clone(model).fit, planted.X))
+        entered.wait(60)
+        return read(*args)
+
+    def wait_for_the_board(*args):
+        entered.set()
+        ended.wait(60)
+        return begin(*args)
+
+    entered, ended, fits = threading.Event(), threading.Event(), []
+    read, begin = _leaderboard._read, loop.first_parameters
+    monkeypatch.setattr(_leaderboard, "_read", start_a_fit)
+    monkeypatch.setattr(loop, "first_parameters", wait_for_the_board)
+    with threadpool_limits(2, "blas"), ThreadPoolExecutor(1) as pool:
+        before = blas()
+        _leaderboard.leaderboard(model, planted.X)
+        ended.set()
+        fits[0].result()
+        assert blas() == before
 
 
 def test_disabling_the_jit_gives_a_clear_error(python):

@@ -73,6 +73,9 @@ class AnyMatrix(PairwiseMatrixFactorization):
         return super().score(X, np.searchsorted(self.classes_, y), sample_weight)
 
 
-@parametrize_with_checks([AnyMatrix()])
+LEVELS = {"check_sample_weight_equivalence_on_dense_data": "the weights' unit is no evidence"}
+
+
+@parametrize_with_checks([AnyMatrix()], expected_failed_checks=lambda _: LEVELS, xfail_strict=True)
 def test_through_an_adapter(estimator, check):
     check(estimator)

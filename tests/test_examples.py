@@ -1,5 +1,6 @@
 """Each example runs as a user would run it."""
 
+import os
 import re
 from pathlib import Path
 
@@ -14,7 +15,10 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 
 @pytest.fixture
 def example(python):
-    return lambda name, *args: python((EXAMPLES / f"{name}.py").read_text(encoding="utf-8"), *args)
+    def run(name, *args, env=None):
+        return python((EXAMPLES / f"{name}.py").read_text(encoding="utf-8"), *args, env=env)
+
+    return run
 
 
 def assert_personal_beats_global(printed):
@@ -38,6 +42,17 @@ def test_arena_keeps_names_as_typed(example, tmp_path):
     assert_personal_beats_global(printed)
     assert all(f" {name} " in printed for name in names)
     assert (tmp_path / "output/leaderboard.png").stat().st_size
+
+
+def test_arena_finds_styles_however_spelt_and_prints_on_any_terminal(example, tmp_path):
+    X, y = make_comparisons(30, 3, 1, 600, bias_scale=1.0, random_state=0)
+    names, styles = np.array(["通义", "café", "plain"]), np.random.default_rng(0).random((4, 600))
+    votes = {"Worker": X[:, 0], "Left": names[X[:, 1]], "Right": names[X[:, 2]], "Winner": y}
+    votes |= zip(("Left Length", "right_length", "boldLeft", "Bold (right)"), styles, strict=True)
+    pd.DataFrame(votes).to_csv(tmp_path / "votes.csv", index=False)
+    printed = example("arena", "votes.csv", env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert "equal length, bold, position" in printed
+    assert r"caf\xe9" in printed
 
 
 @pytest.mark.parametrize(

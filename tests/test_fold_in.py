@@ -63,25 +63,17 @@ def test_one_answer_at_a_time_equals_all_at_once(case):
     assert set(model.recommend(NEW, 30)["item"]) == set(model.items_) - seen
 
 
-def test_a_folded_in_weight_of_three_is_the_row_three_times(case):
+def test_weighted_rows_may_be_sent_in_parts_and_in_any_unit(case):
     fitted, X, y, questions = case
-    weight = 1 + 2 * (np.asarray(X.get("answer", X.index)) % 2)
-    rows = np.arange(len(X)).repeat(weight)
-    weighed = deepcopy(fitted).fold_in(X, y, weight)
-    assert_same_user(weighed, deepcopy(fitted).fold_in(X.iloc[rows], y[rows]), questions, 1e-5)
-
-
-@pytest.mark.parametrize("kind", ["pairs", "choices", "covariates", "choices, covariates"])
-@pytest.mark.parametrize("n_users", [1, 40])
-def test_a_fitted_weight_of_three_is_the_row_three_times(kind, n_users):
-    X, y = draw_study(kind, np.random.default_rng(1), n_users, each=40)
-    weight = 1 + 2 * (np.asarray(X.get("answer", X.index)) % 2)
-    rows = np.arange(len(X)).repeat(weight)
-    weighed = Model(random_state=0).fit(X, y, weight).predict_proba(X)
-    assert_allclose(
-        Model(random_state=0).fit(X.iloc[rows], y[rows]).predict_proba(X), weighed, atol=1e-4
-    )
-    assert np.abs(Model(random_state=0).fit(X, y).predict_proba(X) - weighed).max() > 0.01
+    answer = np.asarray(X.get("answer", X.index))
+    weight, early = np.where(answer % 2, 1, 0.1), answer < np.median(answer)
+    weight[early] /= 4
+    together = deepcopy(fitted).fold_in(X, y, weight)
+    parts = deepcopy(fitted).fold_in(X[early], y[early], weight[early])
+    parts.fold_in(X[~early], y[~early], weight[~early])
+    assert_same_user(parts, together, questions, 0.01)
+    if fitted.solver == "variational":
+        assert_same_user(deepcopy(fitted).fold_in(X, y, weight / 1000), together, questions, 2e-3)
 
 
 def test_a_second_user_may_disagree_with_a_lone_one():

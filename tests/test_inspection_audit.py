@@ -57,9 +57,10 @@ def test_suspicion_grows_with_the_evidence_and_weights_count_votes():
     suspicion = audit(X, y, weight)["suspicion"]
     assert suspicion[0] < 0 < suspicion[2]
     assert suspicion[0] < suspicion[1] < suspicion[2] == suspicion.max()
-    counts = rng.integers(1, 3, len(y))
-    repeated = audit(X.repeat(counts, axis=0), y.repeat(counts)).sort_index()
-    pd.testing.assert_frame_equal(audit(X, y, counts).sort_index(), repeated)
+    X[:, 1:] %= 3  # So that each voter meets each pair often.
+    rows, counts = np.unique(np.column_stack([X, 2 * y]).astype(int), axis=0, return_counts=True)
+    counted = audit(rows[:, :3], rows[:, 3] / 2, counts).sort_index()
+    pd.testing.assert_frame_equal(counted, audit(X, y).sort_index())
 
 
 def test_agreement_leaves_out_a_users_own_votes():

@@ -173,11 +173,13 @@ def test_boards_in_threads_leave_blas_as_it_was(votes):
     assert_allclose(scores, [scores[0]] * 20)
 
 
-def test_whole_weights_of_users_count_people(votes):
+def test_a_user_count_is_that_many_identical_voters(votes):
     people = np.random.default_rng(0).integers(1, 4, 40)
     copies = [votes[people[votes[:, 0]] > k] + np.array([40 * k, 0, 0]) for k in range(3)]
-    weighted = board(PERSONAL, votes, None, people[votes[:, 0]])
-    pd.testing.assert_frame_equal(weighted, board(PERSONAL, np.vstack(copies)), rtol=1e-4)
+    frame = pd.DataFrame(votes, columns=["u", "a", "b"]).assign(user_count=people[votes[:, 0]])
+    pd.testing.assert_frame_equal(
+        board(PERSONAL, frame), board(PERSONAL, np.vstack(copies)), rtol=1e-4
+    )
 
 
 @pytest.mark.parametrize("n_users", [1, 3000])
@@ -210,19 +212,35 @@ def test_groups_replace_users_in_any_form(votes):
         pd.testing.assert_frame_equal(board(GLOBAL, votes, groups=groups), by_user)
 
 
-@pytest.mark.parametrize("n_honest", [30, 600])
-def test_one_voter_counts_for_eight_votes_on_an_item(n_honest):
+@pytest.mark.parametrize("n_honest", [300, 6000])
+@pytest.mark.parametrize("times", [5, 40, 4000])
+@pytest.mark.parametrize("n_rivals", [1, 8])
+def test_one_voter_gains_little_however_often_they_vote(n_honest, times, n_rivals):
     rng = np.random.default_rng(0)
-    X = random_rows(rng, 1000, 20, 10 * n_honest)
+    X = random_rows(rng, 1000, 20, n_honest)
     y = outcomes(rng, X, np.linspace(-1, 1, 20))
-    attack = np.array([(-1, 10, rival) for rival in range(6, 14) if rival != 10] + [(-1, 10, 14)])
+    attack = np.array([(-1, 10, 11 + k % n_rivals) for k in range(8)])
 
     def score(estimator, times):
         rows = np.vstack([X, attack.repeat(times, axis=0)])
         return board(estimator, rows, np.append(y, np.ones(8 * times)))["score"][10]
 
-    assert score(PERSONAL, 40) == pytest.approx(score(GLOBAL, 1), abs=0.04)
-    assert score(GLOBAL, 40) > score(GLOBAL, 1) + 0.5
+    assert score(PERSONAL, times) < score(GLOBAL, 5) + 0.01
+    assert score(PERSONAL, 8 * times) < score(GLOBAL, 1) + 0.05 < score(GLOBAL, 40) - 0.4
+
+
+@pytest.mark.parametrize("n_judges", [1, 3])
+@pytest.mark.parametrize("n_others", [1, 10, 100])
+@pytest.mark.parametrize("baseline", [True, False])
+def test_a_few_votes_do_not_overturn_heavy_judges(n_judges, n_others, baseline):
+    rng, truth = np.random.default_rng(n_others), np.append(0, np.linspace(-3, 1, 20))
+    X = random_rows(rng, n_judges, 21, 15_000 + n_others)
+    X[:, 2] *= not baseline
+    X[:n_others, 0], X[0, 1:] = -1 - np.arange(n_others), (1, 0)
+    y = np.append(1, outcomes(rng, X, truth)[1:])  # The worst item wins the first vote.
+    before, after = board(PERSONAL, X[n_others:], y[n_others:]), board(PERSONAL, X, y)
+    assert np.abs(after["score"] - before["score"]).max() < 0.15
+    assert (after["width"] / before["width"]).median() < (1.2 if n_others == 1 else 1.6)
 
 
 @pytest.mark.parametrize(("outcome", "size"), [(1, 1), (0.5, 1), (1, 30), (0, 300), (0.5, 3)])

@@ -59,7 +59,10 @@ def test_the_parts_of_a_table_code_its_answers_alike():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"winner": [1, 0, 1, 1]}, "'winner'.*'answer', 'sampled' and 'delta_<name>'"),
+        (
+            {"winner": [1, 0, 1, 1]},
+            "'winner'.*'answer', 'sampled', 'user_count' and 'delta_<name>'",
+        ),
         ({"delta_": [1, 0, 1, 1]}, "the column 'delta_'"),
         ({"delta_price": [0.0, 1.0, None, 2.0]}, "Row 2 of X, column 'delta_price'.*finite"),
         ({"delta_price": [0.0, np.inf, 1.0, 2.0]}, "Row 1 of X, column 'delta_price'.*finite"),

@@ -257,8 +257,8 @@ def test_truncated_flipped_and_foreign_files(path, model):
 
 
 def test_a_newer_file(path):
-    rewrite(path, {"version": 3})
-    with pytest.raises(ValueError, match=r"format version 3.*Upgrade"):
+    rewrite(path, {"version": 4})
+    with pytest.raises(ValueError, match=r"format version 4.*Upgrade"):
         load(path)
 
 
@@ -302,6 +302,8 @@ def at(place, value):
         ("taste_prior", lambda a: -a),
         ("item_regression_coefficients", lambda a: a[1:]),
         ("user_variance", lambda a: a[:, 1:]),
+        ("user_level", lambda a: -a),
+        ("user_tallies", lambda a: a[:, 1:]),
         ("cells_start", lambda a: a[::-1]),
         ("cells_start", at(1, 1)),
         ("cells_member", at(0, 1000)),

@@ -11,6 +11,7 @@ from scipy import linalg, sparse, special
 
 from sklearn_compfact._data.observations import Covariates, Rows
 from sklearn_compfact._data.vocabulary import Vocabulary
+from sklearn_compfact._data.weights import Weighed
 from sklearn_compfact._engine.threads import serial_blas
 from sklearn_compfact._likelihoods import choice, links
 from sklearn_compfact._model.model import Model
@@ -87,6 +88,7 @@ def draw_population(design, rng):
         link=link,
         sharpening=links.SHARPENING[link],
         covariates=Covariates(names, np.eye(len(names))),
+        repeat_dispersion=1 + 0.2 * design.weighted * design.personal,
         repeat_correlation=0.3 * design.weighted * design.personal,
         trend_variance=0.5,
         personal=design.personal,
@@ -158,7 +160,8 @@ class Case:
         p, n_items = self.population, self.design.n_items
         s2 = p.quirk_variance[np.maximum(np.arange(len(p.mean)) - n_items + 1, 0)]
         arrays = (part.astype(float) for part in (p.mean, p.variance, p.taste_prior, s2))
-        return dense.World(*arrays, n_items, self.design.link, p.repeat_correlation, NOISE)
+        repeats = p.repeat_dispersion, p.repeat_correlation
+        return dense.World(*arrays, n_items, self.design.link, *repeats, NOISE)
 
     def sweep(self, damping, basis=None):
         """Both versions' evidence."""
@@ -180,7 +183,8 @@ class Case:
     def model(self):
         data, tastes = self.shard.data, self.shard.tastes(self.shared)
         ids, shown = Vocabulary(np.arange(data.n_users)), np.ones(data.n_cells, bool)
-        users = Users.of(ids, tastes, data, shown, self.design.personal)
+        weighed = Weighed(None, np.ones((data.n_users, 3)), *np.ones((2, data.n_users)))
+        users = Users.of(ids, tastes, data, shown, self.design.personal, weighed)
         return Model.of(Vocabulary(np.arange(data.n_items)), self.population, users)
 
 

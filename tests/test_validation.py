@@ -9,7 +9,8 @@ from sklearn.callback import ScoringMonitor
 from sklearn.model_selection import GridSearchCV, cross_val_score
 
 from sklearn_compfact import PairwiseMatrixFactorization, PairwiseMatrixFactorizationCV
-from sklearn_compfact._data.folds import stand_ins
+from sklearn_compfact._data.comparisons import group_by_user
+from sklearn_compfact._data.folds import derived_share, stand_ins
 from sklearn_compfact._data.table import read_table
 from sklearn_compfact.metrics import choice_log_loss, neg_log_loss_scorer, pairwise_log_loss
 from sklearn_compfact.model_selection import UserItemKFold, UserStratifiedKFold
@@ -103,6 +104,32 @@ def test_an_automatic_ridge_is_not_fooled_by_choices(rank):
     assert loss < pairwise_log_loss(None, truth) + 0.03
     grouped = PairwiseMatrixFactorizationCV([rank], cv=2, **params)
     assert grouped.fit(X.iloc[:, :3], groups=answer).alpha_ == model.alpha_
+
+
+@pytest.mark.parametrize("slips", [0.005, 0.015])
+@pytest.mark.parametrize("length", [6, 12])
+def test_a_few_reversed_pairs_do_not_hide_that_pairs_come_from_ratings(slips, length):
+    X, rng = rankings(150, 1, length), np.random.default_rng(0)
+    y, search = (
+        rng.random(len(X)) >= slips,
+        PairwiseMatrixFactorizationCV([1], cv=3, random_state=0),
+    )
+    told = [-search.fit(X, outcome).cv_results_["mean_test_score"][0] for outcome in (None, y)]
+    assert told[0] < told[1] < told[0] + 4 * slips  # A slip costs a few nats.
+    model = PairwiseMatrixFactorization(4, solver="lbfgs", random_state=0)
+    assert 0.45 < model.fit(X, y).alpha_ / model.fit(X).alpha_ < 2.1
+
+
+def test_the_share_of_derived_pairs_falls_by_degrees_and_is_nothing_for_votes(planted):
+    def share(*data):
+        return derived_share(group_by_user(read_table(*data), np.float32))
+
+    X = rankings(300, 2)
+    luck = np.random.default_rng(0).random(len(X))
+    shares = [share(X, luck >= slips) for slips in np.arange(0, 0.08, 0.002)]
+    assert (shares[0], shares[-1]) == (1, 0)
+    assert np.abs(np.diff(shares)).max() < 0.15
+    assert share(planted.X, planted.y) == share(planted.X * [1, 1, 0], planted.y) == 0
 
 
 def test_weights_reach_callbacks_and_a_searchs_score_without_routing(planted):

@@ -240,7 +240,7 @@ def refuse_ids_in_index(features: Any, name: str, known: np.ndarray) -> None:
     )
     # Row numbers match small ids by chance, so an unnamed index must hold every one.
     named = index.name is not None and in_index >= max(in_first, 1)
-    if (named or in_index == len(known) > in_first) and index.tolist() != first.tolist():
+    if (named or in_index == len(known) > in_first > 0) and index.tolist() != first.tolist():
         raise ValueError(
             f"The ids of {name} go in its first column, {features.columns[0]!r}, but its index "
             "holds the ids of X. Call reset_index(), or reset_index(drop=True) if it is no id."

@@ -16,11 +16,16 @@ from .table import Table
 
 # A pair with one outcome could be counted or weighted, so it says little beside one with both.
 _UNANIMOUS = 0.03
-# The evidence for counts that is assumed, by which a handful of heavy rows count in full.
-_ASSUMED = 0.5
+# The evidence for counts that is assumed: five heavy, unanimous rows count in full, and 15 do not.
+_ASSUMED = 0.3
 # Separate votes explain two thirds of the margins or more, however they are weighted. Counts of
 # one vote for each pair on average explain a third, and larger counts less.
 _EXPLAINED = 0.35, 0.6
+# Added to each margin, so that pairs whose counts are nearly even still speak for counts.
+_EVEN = 0.02
+# A side that is listed this many times more than the other shows separate votes, whatever their
+# weights make of the margin.
+_LEAD = 3
 # Counts differ within a user by far more than this share of how they differ between users.
 _WITHIN = 1e-3
 # The square of a smaller weight underflows.
@@ -98,10 +103,11 @@ def _margins(table: Table, weight: np.ndarray) -> tuple[float, float]:
     once = replace(table, outcome=wins / (wins + losses), weight=wins + losses)
     given, listed = (group_by_user(t, np.float32).layout.mass for t in (table, once))
     mass, n_listed = given[::2] + given[1::2] + 1e-37, listed[::2] + listed[1::2]
-    say = (1 - n_listed / np.maximum(mass, n_listed)) * (n_listed - 1).clip(_UNANIMOUS, 1)
-    return (
-        float((say * np.abs(given[::2] - given[1::2]) / mass).sum(dtype=np.float64)),
-        float((say * np.abs(listed[::2] - listed[1::2]) / n_listed).sum(dtype=np.float64)),
+    say = (1 - n_listed / np.maximum(mass, n_listed)) * (n_listed - 1).clip(_UNANIMOUS)
+    margin, lead = np.abs(given[::2] - given[1::2]) / mass, np.abs(listed[::2] - listed[1::2])
+    explained = np.maximum(lead / n_listed, margin * lead / (lead + _LEAD))
+    return float((say * (margin + _EVEN)).sum(dtype=float)), float(
+        (say * explained).sum(dtype=float)
     )
 
 

@@ -9,7 +9,7 @@ would be optimised again, and could round differently.
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache, partial
 from typing import Any
@@ -33,8 +33,8 @@ ROWS_PER_TASK = 8192
 _limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
 # Numba's workqueue layer aborts the process when two Python threads enter it at once.
 _pool = threading.Lock()
-_blas_lock = threading.Lock()
-_blas_limits: list[Any] = []
+# Holds the one call that has limited BLAS, with what it is to restore.
+_blas_owner: dict[None, ExitStack] = {}
 _cores = cache(joblib.cpu_count)
 _addresses: dict[tuple[Kernel, bytes], int] = {}
 
@@ -56,36 +56,22 @@ def _blas() -> Any:
 
 @contextmanager
 def serial_blas() -> Iterator[None]:
-    """Keep BLAS on one thread, until the last of any overlapping uses ends.
+    """Keep BLAS on one thread.
 
     It would round differently on more, and its idle threads spin on the cores that kernels need.
+    The setting is the process's, and threadpoolctl lets only the thread that made it undo it. So of
+    uses that overlap, the first one sets and restores it, and the others leave it alone.
     """
-    with _blas_lock:
-        _blas_limits.append(None if _blas_limits else _blas().limit(limits=1))
-    try:
+    with ExitStack() as undo:
+        if _blas_owner.setdefault(None, undo) is undo:
+            undo.callback(_blas_owner.clear)
+            undo.enter_context(_blas().limit(limits=1))
         yield
-    finally:
-        with _blas_lock:
-            if _blas_limits and (first := _blas_limits.pop()):
-                first.restore_original_limits()
-
-
-def _before_fork() -> None:
-    """Wait for any compilation: its thread would not live on in the child to release the lock."""
-    global_compiler_lock.acquire()
-    _blas_lock.acquire()
-
-
-def _after_fork() -> None:
-    _blas_lock.release()
-    global_compiler_lock.release()
 
 
 def _in_child() -> None:
-    _after_fork()
-    if _blas_limits:
-        _blas_limits[0].restore_original_limits()
-        _blas_limits.clear()
+    global_compiler_lock.release()
+    _blas_owner.get(None, ExitStack()).close()
     # OpenMP kills a forked child that uses its parent's pool, so such a child stays serial.
     with suppress(ValueError):  # The parent never started a pool.
         numba.threading_layer()
@@ -93,7 +79,12 @@ def _in_child() -> None:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child)
+    # A fork waits for any compilation, whose thread would not live on in the child to end it.
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=_in_child,
+    )
 
 
 class ThreadLimit:

@@ -167,9 +167,7 @@ class Source:
             return column
         if nw.dependencies.is_into_series(column):
             series = nw.from_native(column, series_only=True)
-            # Arrow cannot pick from its string views, alone or within lists.
-            if series.dtype == nw.String:
-                return series.cast(nw.String)[self.rows].to_native()
+            # Arrow cannot pick from its string views, so text goes through a list.
             if series.dtype.is_numeric():
                 return series[self.rows].to_native()
         return list(map(listed(column).__getitem__, self.rows.tolist()))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._engine.compiler import kernel
+from .._likelihoods.links import LOGISTIC, PROBIT, fisher_information
 from ._design import Design, Runs, runs_of
 from ._pooled import Pooled
 from ._votes import Votes, heaviest
@@ -93,12 +94,15 @@ def discounted(votes: Votes, model: Pooled, parameters: np.ndarray) -> Votes:
         return votes
     shown, vote, runs = votes.shown, votes.shown_vote, votes.by_user
     own = heaviest(votes.weight / votes.person_weight[votes.user], votes.vote)[vote]
-    information = curvature / (votes.weight + 1e-300)
-    if not isinstance(vote, slice):
+    if isinstance(vote, slice):
+        link = PROBIT if model.probit else LOGISTIC
+        information = fisher_information(link, shown.margins(parameters))
+    else:
         runs = runs_of(votes.table.user[votes.vote_row][vote], len(votes.n_people))
         information = np.full(len(own), 0.25)  # Or a choice's weight would depend on its winner.
     # A vote tells most about its least known item, so a busy baseline costs it little.
-    doubt, spread = 1 / shown.item_totals(own).clip(1), variance / (variance + _WIDE) / 4
+    doubt = 1 / shown.item_totals(heaviest(votes.weight, votes.vote)[vote]).clip(1)
+    spread = variance / (variance + _WIDE) / 4
     excess: Any = 0
     whole: Any = 0
     for item, others in zip(shown[:2], _exposures(shown, runs, own), strict=True):

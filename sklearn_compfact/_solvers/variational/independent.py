@@ -45,6 +45,8 @@ from .state import Beliefs, Cells, Shared, Sites
 
 # Keeps a decided cell's precision clear of zero, which the kernel divides by.
 _LEAST_PRECISION = 1e-12
+# Odds at which a cell has no variance left. Between two offers of one item, its utility cancels.
+_KNOWN = 1e15
 # Where each field of `Independent.sides` begins: a batch of first items, then one of second items.
 _ODDS, _OF_TASTE, _OF_MEMBER, _CAVITY, _MESSAGE, _MARGIN, SIDES_SIZE = range(
     0, 14 * BATCH, 2 * BATCH
@@ -186,8 +188,9 @@ def observe_pairs(
         for t in range(size):
             first, second = _cells_of(layout, row + t)
             set_number(sides, _MARGIN + t, number(cells.mean, first) - number(cells.mean, second))
-            set_number(sides, _ODDS + t, number(own.odds, first))
-            set_number(sides, _ODDS + BATCH + t, number(own.odds, second))
+            cancels = batch.dtype.type(_KNOWN) * batch.dtype.type(first == second)
+            set_number(sides, _ODDS + t, number(own.odds, first) + cancels)
+            set_number(sides, _ODDS + BATCH + t, number(own.odds, second) + cancels)
             set_number(sides, _OF_TASTE + t, number(of_taste, first))
             set_number(sides, _OF_TASTE + BATCH + t, number(of_taste, second))
             set_number(sides, _OF_MEMBER + t, number(cells.member_variance, first))

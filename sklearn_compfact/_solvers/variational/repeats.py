@@ -26,11 +26,11 @@ def _terms(data: Comparisons, softness: float) -> tuple[np.ndarray, np.ndarray]:
     within, even = share * (1 - share) - softness, (share - 0.5) ** 2
     terms = np.array(
         [
-            within,  # the variance within the row
+            np.minimum(weight - 1, 1) * within,  # the variance within the row, from two votes on
             others * within,  # its part of the total variance
             others * even,  # the rest of that total, from the residual at an even chance
-            others,
-            1 / weight,
+            others**2,
+            others / weight,  # the ratio of these two is the rows' harmonic mean weight, less 1
             weight * (weight - 1),  # the number of ordered couples of votes
         ]
     )
@@ -45,10 +45,13 @@ def sums(data: Comparisons, softness: float) -> np.ndarray:
 
 
 def own_sums(data: Comparisons) -> np.ndarray:
-    """The same for each user, or for none if no row holds several votes."""
+    """The same for each user, or for none if no row holds several votes.
+
+    The sweeps renew the residuals' term, and put the user's own dispersion in place of the last.
+    """
     rows, terms = _terms(data, 0.0)
     user = np.searchsorted(data.layout.row_start, rows, "right") - 1
-    columns = [np.bincount(user, part, data.n_users * bool(len(rows))) for part in terms[:-1]]
+    columns = [np.bincount(user, part, data.n_users * bool(len(rows))) for part in terms]
     return np.column_stack(columns).astype(np.float64)
 
 
@@ -73,13 +76,19 @@ def correlation(sums: np.ndarray) -> float:
 
 
 @step
+def learn_own_dispersion(user: int, beliefs: Beliefs) -> None:
+    if len(beliefs.repeats):
+        mine = beliefs.repeats[user]
+        mine[5] = _compiled_dispersion(mine, mine[2], _OWN_HYPERPRIOR)
+
+
+@step
 def repeats_of(user: int, shared: Shared, beliefs: Beliefs) -> tuple[Any, Any]:
     """The dispersion, which is the user's own if that is higher, and the correlation."""
     real, found = beliefs.mean.dtype.type, shared.repeat_dispersion
     # One global ranking has no correlation, and no users whose votes could go together.
     if len(beliefs.repeats) and shared.repeat_correlation:
-        mine = beliefs.repeats[user]
-        found = max(found, _compiled_dispersion(mine, mine[2], _OWN_HYPERPRIOR))
+        found = max(found, beliefs.repeats[user, 5])
     return real(found), real(shared.repeat_correlation)
 
 

@@ -51,7 +51,7 @@ class Beliefs(NamedTuple):
     variance: np.ndarray  # (n_users, width)
     quirk: np.ndarray  # (n_cells,): its mean
     fit_variance: np.ndarray  # (n_cells,): of the part of the utility that the taste explains
-    repeats: np.ndarray  # (n_users or 0, 5): the sums behind each user's own dispersion
+    repeats: np.ndarray  # (n_users or 0, 6): the sums behind each user's own dispersion
     covariance: np.ndarray  # for each user with joint cells, a triangle over taste and utilities
     covariance_start: np.ndarray  # (n_users + 1,)
 

@@ -15,7 +15,7 @@ from ..._likelihoods.pair import BATCH_SIZE, Totals
 from . import independent, joint
 from .independent import SIDES_SIZE, Independent
 from .joint import Joint
-from .repeats import keep_residual, repeats_of
+from .repeats import keep_residual, learn_own_dispersion, repeats_of
 from .state import AHEAD, Beliefs, Cells, Evidence, Shared, Sites, Sum
 from .taste import add_evidence, row_for, update_taste
 
@@ -122,6 +122,7 @@ def sweep_independent(
             if sites.joint_start[user + 1] > sites.joint_start[user]:
                 continue
             n, loss = _gather(user, layout, shared, beliefs, cells, lanes), 0.0
+            learn_own_dispersion(user, beliefs)
             independent.predict_cells(user, layout, sites, beliefs, cells, own, lanes)
             totals = independent.observe_pairs(user, layout, shared, sites, beliefs, cells, own)
             if choices is not None:
@@ -187,6 +188,7 @@ def sweep_joint(
                 joint.predict_cells(user, n, shared, beliefs, cells, own, lanes)
                 if finish:
                     break
+                learn_own_dispersion(user, beliefs)
                 repeats = repeats_of(user, shared, beliefs)
                 totals = joint.observe_pairs(user, n, layout, shared, repeats, sites, cells, own)
                 if choices is not None:
