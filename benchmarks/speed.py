@@ -110,7 +110,7 @@ def formula(n_rows: int, model: Any) -> int:
     cells, width = np.diff(users.cells.start), 16 * -(-k // 16)
     n = cells[np.diff(users.covariance.start) > 0]
     joint = (4 * n * (n + 1) + 2 * (k + n) * (k + n + 1)).sum()
-    each_user, each_item = 80 + 12 * width + 8 * k, 70 * width + 60 * k
+    each_user, each_item = 120 + 12 * width + 8 * k, 70 * width + 60 * k
     tables = each_user * len(users) + each_item * len(model.items_)
     return int(40 * n_rows + 21 * cells.sum() + tables + joint)
 

@@ -11,7 +11,7 @@ from ._estimator import PairwiseMatrixFactorization
 from ._estimator_cv import PairwiseMatrixFactorizationCV
 from ._persistence import load, save
 
-__version__ = "0.2.0"
+__version__ = "0.3.0.dev0"
 __all__ = [
     "PairwiseMatrixFactorization",
     "PairwiseMatrixFactorizationCV",

@@ -269,12 +269,15 @@ class PairwiseMatrixFactorization(BaseFactorization):
         ----------
         X : list of tuples, array or frame
             User, first item, second item, by position. Ids are integers or strings. A frame or a
-            structured array may go on with the columns `answer`, `sampled` and `delta_<name>`.
+            structured array may go on with the columns `answer`, `sampled`, `user_count` and
+            `delta_<name>`.
         y : array-like of shape (n_rows,), default=None
             1 if the first item won, 0 if the second did, 0.5 for a tie, or any probability.
             Without it, the first item won every row.
         sample_weight : array-like of shape (n_rows,), default=None
-            How many times each row counts.
+            How much each row counts beside the others: survey weights, a decay, or counts of
+            votes. The typical weight of a user's rows weighs that person, and the ratios between
+            them weigh the rows.
 
         Returns
         -------

@@ -1,4 +1,4 @@
-"""What one user's repeats of one pair are worth. See "Weights" in docs/model.md."""
+"""What one user's repeats of one pair are worth. See "Repeats" in docs/model.md."""
 
 from typing import Any
 
