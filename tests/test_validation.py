@@ -132,6 +132,15 @@ def test_the_share_of_derived_pairs_falls_by_degrees_and_is_nothing_for_votes(pl
     assert share(planted.X, planted.y) == share(planted.X * [1, 1, 0], planted.y) == 0
 
 
+def test_repeated_purchases_are_votes_though_their_winners_are_loyal():
+    rng = np.random.default_rng(0)
+    utility = rng.normal(0, 2.5, (100, 1, 4)) + rng.gumbel(size=(100, 25, 4))
+    bought = enumerate(utility.argmax(axis=2))
+    X = [(u, brand, other) for u, brands in bought for brand in brands for other in range(4)]
+    assert PairwiseMatrixFactorizationCV([0, 2], cv=3, random_state=0).fit(X).n_components_ == 2
+    assert derived_share(group_by_user(read_table(X).evidence(), np.float32)) == 0
+
+
 def test_weights_reach_callbacks_and_a_searchs_score_without_routing(planted):
     X, y = planted.X[:3000], planted.y[:3000]
     weight = np.where(y == 1, 3.0, 0.5)

@@ -198,6 +198,16 @@ def test_a_bad_user_count_is_named(counts, message):
         fit(X)
 
 
+def test_one_vote_by_a_newcomer_does_not_upset_a_few_weighted_users():
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        utilities = planted_utilities(4, 800, 0, rng)
+        X, fresh = draw_votes(utilities, 3500, rng), draw_votes(utilities, 5000, rng)
+        nudged = np.vstack([X, [5, 1, 2]])
+        before, after = (log_loss(fit(T, None, 1 + T[:, 0] % 2), fresh) for T in (X, nudged))
+        assert after == pytest.approx(before, abs=0.01)
+
+
 def test_weights_that_underflow_are_refused():
     with pytest.raises(ValueError, match="sample_weight is below"):
         fit(world(5, 5, 5)[0], None, 1e-200)

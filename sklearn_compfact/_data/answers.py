@@ -21,8 +21,8 @@ from .table import Table
 class Choices:
     """Choices, each with the log-likelihood ``-weight * log(1 + Σ share * exp(-margin))``.
 
-    The sum is over a choice's rows. Choices are sorted by user. Neither their order
-    nor that of their rows depends on the table's order, or on the ids of answers.
+    The sum is over a choice's rows. Choices are sorted by user. Neither their order nor that of
+    their rows depends on the table's order, or on the ids of answers.
     """
 
     user: np.ndarray  # (n_choices,), int32

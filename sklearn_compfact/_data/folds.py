@@ -27,6 +27,8 @@ _PARTS = 6
 # Votes whose margins have an SD of 4 reach the first, and ratings with one pair in 80 reversed the
 # second.
 _CONSISTENCE = 0.85, 0.95
+# Entries to visit, which takes about 0.1 s; and triangles enough that one circle decides nothing.
+_TRIANGLE_WORK, _ASSUMED_TRIANGLES = 10_000_000, 50
 
 
 def _deal(owner: np.ndarray, n_folds: int, rng: np.random.Generator | None) -> np.ndarray:
@@ -150,6 +152,18 @@ def splits_of(folds: np.ndarray, n_folds: int) -> Iterator[tuple[np.ndarray, np.
         yield np.flatnonzero(~tested), np.flatnonzero(tested)
 
 
+def _cyclic_share(cells: np.ndarray, won: np.ndarray, n_cells: int) -> float:
+    """The share of triangles of wins that are circles, from a sample of bounded cost."""
+    sides = cells[(won > -1) & (won != 0)], cells[(won < 1) & (won != 0), ::-1]
+    winner, loser = np.concatenate(sides).T
+    beats = coo_array((np.ones(len(winner), np.float32), (winner, loser)), (n_cells,) * 2).tocsr()
+    beaten, degree = beats.T.tocsr(), np.bincount(cells.ravel(), minlength=n_cells)
+    stride = 1 + (degree[winner] + degree[loser]).sum() // _TRIANGLE_WORK
+    winner, loser = winner[::stride], loser[::stride]
+    circles = (beats[loser] * beaten[winner]).sum() / 3  # Each of a circle's wins finds it.
+    return circles / (circles + (beats[winner] * beaten[loser]).sum() + _ASSUMED_TRIANGLES)
+
+
 def derived_share(data: Comparisons) -> float:
     """How far pairs seem to come from one ranking or set of ratings for each user, from 0 to 1.
 
@@ -167,6 +181,8 @@ def derived_share(data: Comparisons) -> float:
     degree = degree.clip(1)
     consistence = 3 * ((net**2 - squares) / degree).sum()
     consistence /= ((degree**2 - degree_squares) / degree)[degree > 1].sum() + 1
+    # Where triangles can be counted, they are right for any design, and these sums only for some.
+    consistence = min(consistence, 1 - 4 * _cyclic_share(cells, won, data.n_cells))
     linked = decided @ (degree[cells].min(axis=1) - 1).clip(max=1) / (decided.sum() + 1e-300)
     return float(np.interp(consistence, _CONSISTENCE, (0, 1)) * min(2 * linked, 1))
 

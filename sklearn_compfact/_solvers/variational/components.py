@@ -107,7 +107,9 @@ class Components:
             if parameters.rank and parameters.scores.variance:
                 mean = moments[-2, 1:n_columns]
                 # A few users who agree would keep their order in a component, from newcomers.
-                agree = (mean**2 > _AGREEMENT * np.diag(moments)[1:n_columns]).any()
+                # Only the known share counts, or one more user with one vote would hide that.
+                known = moments[-1, 1:n_columns] / np.diag(moments)[1:n_columns]
+                agree = (mean**2 > _AGREEMENT * known * moments[-1, 1:n_columns]).any()
                 change[1:, 0] = (
                     parameters.adopt(mean) if agree else parameters.centring(mean, n_people)
                 )
