@@ -30,6 +30,7 @@ from ._solvers.variational import loop
 
 try:
     import dask.dataframe as dd
+    from dask.dataframe.dask_expr._expr import ArrowStringConversion
     from dask.dataframe.dask_expr.io import FromPandas
     from dask.distributed import get_client
 except ImportError as error:
@@ -45,11 +46,13 @@ _RESTARTS = 5
 
 
 def _as_given(X: Any) -> Any:
-    """``from_pandas`` turns every column of objects into text, integer ids included."""
+    """Dask turns every column of objects into text as it reads them, integer ids included."""
     expression = X.expr
     for source in list(expression.find_operations(FromPandas)):
         kept = source.substitute_parameters({"pyarrow_strings_enabled": False})
         expression = expression.substitute(source, kept)
+    for conversion in list(expression.find_operations(ArrowStringConversion)):
+        expression = expression.substitute(conversion, conversion.frame)
     return dd.dask_expr.new_collection(expression)
 
 

@@ -148,6 +148,17 @@ def test_a_winner_of_0_or_1_beside_columns_so_numbered(sides, winners):
     assert y[0] == 1 - float(winners[0])
 
 
+def test_a_point_that_may_mark_thousands():
+    def lengths(*cells):
+        votes = {"first": ["x"] * 3, "second": ["y"] * 3, "winner": ["x"] * 3, "n": cells}
+        return convert.from_outcomes(votes, None, covariates=["n"]).X["delta_n"].tolist()
+
+    with pytest.raises(ValueError, match=r"Row 1 of column 'n': the point in '1\.585' may mark"):
+        lengths("79", "1.585", "640")
+    assert lengths("79", "1.585", "0.5") == [79, 1.585, 0.5]
+    assert lengths("1", "1.585", "2.125") == [1, 1.585, 2.125]
+
+
 def test_other_numbers_in_the_names_of_sides_are_no_obstacle():
     votes = {"item1": ["x", "x"], "item2": ["y", "y"], "winner": [0, 1]}
     assert convert.from_outcomes(votes, None, "item1", "item2").y.tolist() == [0, 1]

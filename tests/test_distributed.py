@@ -174,9 +174,9 @@ def test_a_warm_start_carries_covariates_into_new_units(study):
 def test_a_converters_integer_users_stay_integers_beside_items_that_are_text(planted):
     votes = pd.DataFrame(planted.X[:2000], columns=IDS).astype({"first": str, "second": str})
     X, y, _, _ = convert.from_outcomes(votes.assign(winner=planted.y[:2000] > 0))
-    table = dd.from_pandas(pd.DataFrame(X, columns=IDS).assign(y=y), npartitions=3)
-    model = distributed.fit(clone(BRIEF), table, "y")
-    assert model.users_.tolist() == list(range(150))
+    frame = pd.DataFrame(X, columns=IDS).assign(y=y)
+    for table in (dd.from_pandas(frame, 3), dd.from_array(X, columns=IDS).assign(y=1)):
+        assert distributed.fit(clone(BRIEF), table, "y").users_.tolist() == list(range(150))
 
 
 @FEW_SWEEPS

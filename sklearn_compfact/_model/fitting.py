@@ -141,10 +141,8 @@ class Problem:
 
     def shard(self, settings: Settings) -> Shard:
         """The users as the default solver sees them."""
-        table, people = (
-            in_votes(self.table, self.weighed.level),
-            self.weighed.people(self.summary.people),
-        )
+        table = in_votes(self.table, self.weighed.level)
+        people = self.weighed.people(self.summary.people)
         if settings.personal:
             return Shard(self.data, people, softness(table))
         if table.answer is not None or table.delta is not None:

@@ -39,10 +39,8 @@ def _weighed(
 ) -> tuple[Table, Weighed]:
     """The rows in votes, and the users as a fit would weigh their `kept` rows and these."""
     sums, count = population.weight_sums, user_counts(table)
-    old, level = (
-        np.zeros((len(count), 3)),
-        sums.levels(sums.typical * np.eye(1, 3)).repeat(len(count)),
-    )
+    old = np.zeros((len(count), 3))
+    level = sums.levels(np.array([[sums.typical, 0, 0]])).repeat(len(count))
     for codes, users in kept:
         old[codes], level[codes] = users.people.tallies, users.people.level
         if table.user_count is None:

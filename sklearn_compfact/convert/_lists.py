@@ -13,12 +13,8 @@ from ._result import Pairs
 from ._source import Source, listed, plain, rows_as_columns
 
 # What surveys write for "refused", "does not know" and "not asked".
-_CODES = [
-    -7,
-    -8,
-    -9,
-    *(sign * (10**k - d) for sign in (1, -1) for k in (2, 3, 4) for d in (1, 2, 3)),
-]
+_CODES = np.outer((1, -1), (97, 98, 99, 997, 998, 999, 9997, 9998, 9999)).ravel()
+_CODES = np.append(_CODES, (-7, -8, -9))
 # Fewer values than this do not show where their scale ends.
 _TO_SHOW_SCALE = 20
 

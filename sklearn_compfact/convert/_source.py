@@ -18,6 +18,7 @@ from .._parameters import check_choice
 _NARROW = {code + 0xFEE0: code for code in range(0x21, 0x7F)}  # Full-width ASCII, as in "１２".
 # A hyphen joins words, as in "model-a". Elsewhere it carries meaning: "-1", "1-0", "A-".
 _HYPHEN = re.compile(r"(?<=[^\W\d])-(?=\w)")
+_GROUPED = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 
 
 def plain(label: Any) -> str:
@@ -195,7 +196,9 @@ class Source:
         """A column of finite numbers, which may be written as text. A blank is NaN if allowed."""
         values, place = self.values(name), self.place(name)
         if (array := _floats(values)) is None:
-            array = np.array([_number(value, place, k) for k, value in enumerate(listed(values))])
+            cells = listed(values)
+            array = np.array([_number(value, place, k) for k, value in enumerate(cells)])
+            _refuse_thousands_points(cells, array, place)
         if (bad := np.isinf(array) if allow_blank else ~np.isfinite(array)).any():
             value = array[bad.argmax()]
             why = (
@@ -223,6 +226,18 @@ class Source:
 
 
 _WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+
+
+def _refuse_thousands_points(cells: list[Any], numbers: np.ndarray, place: Place) -> None:
+    """Beside 79 and 640, the text "1.585" may well be 1,585."""
+    rows = [k for k, cell in enumerate(cells) if isinstance(cell, str) and "." in cell]
+    if rows and all(_GROUPED.fullmatch(cells[k].strip()) for k in rows):
+        others = np.nan_to_num(np.abs(np.delete(numbers, rows)))
+        if np.abs(numbers[rows]).max() < others.max(initial=0) < 1000:
+            raise ValueError(
+                f"{place.at(rows[0])}: the point in {cells[rows[0]]!r} may mark thousands or "
+                "decimals. Pass this column as numbers."
+            )
 
 
 def _number(value: Any, place: Place, row: int) -> float:
