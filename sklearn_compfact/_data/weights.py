@@ -106,9 +106,8 @@ def _margins(table: Table, weight: np.ndarray) -> tuple[float, float]:
     say = (1 - n_listed / np.maximum(mass, n_listed)) * (n_listed - 1).clip(_UNANIMOUS)
     margin, lead = np.abs(given[::2] - given[1::2]) / mass, np.abs(listed[::2] - listed[1::2])
     explained = np.maximum(lead / n_listed, margin * lead / (lead + _LEAD))
-    return float((say * (margin + _EVEN)).sum(dtype=float)), float(
-        (say * explained).sum(dtype=float)
-    )
+    margins = (say * (margin + _EVEN)).sum(dtype=float)
+    return float(margins), float((say * explained).sum(dtype=float))
 
 
 def weight_sums(table: Table, tallies: np.ndarray) -> WeightSums:

@@ -101,11 +101,12 @@ def read_winners(
     # Items may be called "a", "left" or 1 too. A reading that fits the whole column settles it.
     if (~no_id | tied).all():
         return np.where(no_id, 0.5, by_id)
-    unclear = np.array([key in (0, 1) for key in keys])[codes] & ~stated
+    unclear = np.array([key in (0, 1) and key not in given for key in keys])
     if unclear.any() and _are_numbered(columns):
+        row = unclear[codes].argmax()
         raise ValueError(
-            f"{place.at(unclear.argmax())}: beside the columns {columns[0]!r} and {columns[1]!r}, "
-            f"{winners[codes[unclear.argmax()]]!r} can mean either side. If it is the winner's "
+            f"{place.at(row)}: beside the columns {columns[0]!r} and {columns[1]!r}, "
+            f"{winners[codes[row]]!r} can mean either side. If it is the winner's "
             "number, pass labels={0: 1, 1: 0}. If 1 means that the first side won, pass "
             "labels={1: 1, 0: 0}."
         )

@@ -38,13 +38,18 @@ def _single_votes(votes: Votes, label: np.ndarray, size: np.ndarray) -> np.ndarr
     return (size == 1) | ((size == 2) & undone)
 
 
-def _clusters(votes: Votes, label: np.ndarray | None, overlap: bool = False) -> Clusters:
-    """From a label for each vote. None means that votes are independent."""
-    size = np.ones(2) if label is None else np.bincount(label)
+def _by_vote(votes: Votes) -> Clusters:
+    """All votes are independent."""
+    return Clusters(None if isinstance(votes.vote, slice) else votes.vote, votes.vote_count)
+
+
+def _clusters(votes: Votes, label: np.ndarray, overlap: bool = False) -> Clusters:
+    """From a label for each vote."""
+    size = np.bincount(label)
     if np.count_nonzero(size) < 2:
         raise ValueError("groups has only one group. Intervals need at least two.")
-    if label is None or (size.max() == 1 and not overlap):
-        return Clusters(None if isinstance(votes.vote, slice) else votes.vote, votes.vote_count)
+    if size.max() == 1 and not overlap:
+        return _by_vote(votes)
     copies = np.ones(len(size))
     if votes.vote_count.max() > 1:
         user, one = votes.table.user[votes.vote_row], np.zeros(len(size), np.intp)
@@ -62,7 +67,7 @@ def read_clusters(votes: Votes, groups: Any) -> list[Clusters]:
     table = votes.table
     if groups is None:
         if len(table.users) == 1:
-            return [_clusters(votes, None)]
+            return [_by_vote(votes)]
         return [Clusters(votes.user, votes.n_people)]
     columns = _columns(groups)
     if len(columns) not in (1, 2):
