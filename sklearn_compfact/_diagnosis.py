@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ._data.comparisons import group_sizes, item_groups
-from ._data.table import read_table
 from ._limits import MAX_RANK
-from ._model.fitting import require_evidence
-from ._parameters import check_count, check_size
+from ._observations.connection import group_sizes, item_groups
+from ._observations.reading import read_rows
+from ._observations.rows import require_evidence
+from ._typing import TableLike
+from ._validation import check_count, check_size
 
 # Noiseless experiments recover the truth from about this many rows for each free parameter.
 _ROWS_PER_PARAMETER = 2
@@ -20,6 +21,13 @@ def practical_sample_size(
     n_users: int, n_items: int, rank: int, *, mu: float = 1.01, kappa: float = 1.1, c0: float = 0.25
 ) -> int:
     """The rows that the paper's experiments use: ``c0 (mu r kappa)^2 n log10(n / 0.05)``.
+
+    Parameters
+    ----------
+    n_users, n_items, rank : int
+    mu, kappa : float, default=1.01 and 1.1
+        The truth's `incoherence` and `condition_number`.
+    c0 : float, default=0.25
 
     Examples
     --------
@@ -88,12 +96,12 @@ class Diagnosis:
         )
 
 
-def diagnose(X: Any, rank: int) -> Diagnosis:
+def diagnose(X: TableLike, rank: int) -> Diagnosis:
     """Report whether comparisons can support a model of this rank.
 
     Parameters
     ----------
-    X : list of tuples, array or frame of shape (n_rows, 3)
+    X : table
         As in ``fit``. Rows that compare an item with itself are not counted.
     rank : int
 
@@ -101,7 +109,7 @@ def diagnose(X: Any, rank: int) -> Diagnosis:
     -------
     Diagnosis
     """
-    rank, table = check_count("rank", rank, 0, MAX_RANK), read_table(X).evidence()
+    rank, table = check_count("rank", rank, 0, MAX_RANK), read_rows(X).evidence()
     require_evidence(len(table))
     n_users, n_items = len(table.users), len(table.items)
     ranks = np.arange(min(n_users, n_items - 1) + 1)

@@ -1,103 +1,18 @@
-"""The estimator: parameters, fitting and warnings."""
+"""The main estimator: its parameters and its fit."""
 
-import warnings
-from collections.abc import Callable
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.callback import CallbackSupportMixin, with_callbacks
-from sklearn.exceptions import ConvergenceWarning
 
-from ._choosing import ChoosingMixin
-from ._data.comparisons import group_sizes, item_groups
-from ._data.schema import Schema
-from ._data.table import Table
-from ._described import Described
-from ._model.fitting import Observer, Problem, require_evidence
+from ._base import BaseFactorization
+from ._engine.threads import ThreadLimit
 from ._model.model import Model
-from ._parameters import check_settings
-from ._progress import progress_bar
-from ._solvers.contract import Factors, Record, Settings
-
-
-def warn_of_separate_groups(labels: np.ndarray) -> None:
-    if len(sizes := group_sizes(labels)) > 1:
-        shown = ", ".join(map(str, sizes[:10])) + (", ..." if len(sizes) > 10 else "")
-        warnings.warn(
-            f"The items fall into {len(sizes)} groups that were never compared with each other, "
-            f"of sizes {shown}. The data say nothing about items from different groups.",
-            stacklevel=5,
-        )
-
-
-class BaseFactorization(CallbackSupportMixin, ChoosingMixin):
-    """What the two estimators share of fitting."""
-
-    init: Any
-    item_features: Any
-    user_features: Any
-    verbose: int
-
-    def _fit_with(
-        self,
-        solve: Callable[[Observer], tuple[Model, Record]],
-        settings: Settings,
-        schema: Schema,
-        described: Described,
-        **data: Any,
-    ) -> None:
-        """Run `solve` under the progress bar and the callbacks, and keep its result.
-
-        `data` is the `X`, `y` and `metadata` that the callbacks get.
-        """
-        context = self._init_callback_context(max_subtasks=settings.max_iter)
-        context.call_on_fit_task_begin(estimator=self, **data)
-        losses: list[float] = []
-
-        def observe(loss: float, model: Callable[[], Model]) -> bool:
-            losses.append(loss)
-            advance(f"loss {loss:.6f}")
-            step = context.subcontext(task_name="iteration")
-            step.call_on_fit_task_begin(estimator=self, **data)
-            return step.call_on_fit_task_end(
-                estimator=self,
-                **data,
-                reconstruction_attributes=lambda: self._attributes(
-                    described.completed(model()), Record(losses, False), schema
-                ),
-            )
-
-        with progress_bar(settings.solver, settings.max_iter, bool(self.verbose)) as advance:
-            model, record = solve(observe)
-        if not record.converged:
-            trouble = record.trouble or (
-                f"did not converge in max_iter={settings.max_iter} iterations. "
-                "Raise max_iter or tol."
-            )
-            warnings.warn(
-                f"The {settings.solver} solver {trouble}", ConvergenceWarning, stacklevel=4
-            )
-        attributes = self._attributes(described.completed(model), record, schema)
-        context.call_on_fit_task_end(estimator=self, **data, reconstruction_attributes=attributes)
-        with self._writing():
-            if not schema.framed:
-                self.__dict__.pop("feature_names_in_", None)
-            self.__dict__.update(attributes)
-
-    @staticmethod
-    def _callback_data(X: Any, y: Any, sample_weight: Any) -> dict[str, Any]:
-        metadata = {} if sample_weight is None else {"sample_weight": sample_weight}
-        return {"X": X, "y": y, "metadata": metadata}
-
-    def _problem(self, table: Table, settings: Settings) -> tuple[Problem, Described]:
-        """The rows that carry evidence, with the features of their items and users."""
-        table = table.evidence()
-        require_evidence(len(table))
-        described = Described.read(self.item_features, self.user_features, table.items, table.users)
-        problem = Problem(table, settings, described.rows(table.items, table.users)).check()
-        if self.item_features is None:
-            warn_of_separate_groups(item_groups(len(table.items), table.first, table.second))
-        return problem, described
+from ._observations.reading import Schema
+from ._settings import check_settings
+from ._solvers.contract import Settings
+from ._typing import ColumnLike, Precision, Seed, TableLike
+from ._validation import check_threads
 
 
 class PairwiseMatrixFactorization(BaseFactorization):
@@ -206,8 +121,8 @@ class PairwiseMatrixFactorization(BaseFactorization):
         alpha: float | str = "auto",
         fit_item_bias: bool = True,
         fit_position_bias: bool = False,
-        item_features: Any = None,
-        user_features: Any = None,
+        item_features: TableLike = None,
+        user_features: TableLike = None,
         learning_rate: float | str = "auto",
         balance: float | str = "auto",
         incoherence: float | str = "auto",
@@ -218,9 +133,9 @@ class PairwiseMatrixFactorization(BaseFactorization):
         max_iter: int | None = None,
         tol: float | None = None,
         warm_start: bool = False,
-        dtype: Any = np.float32,
+        dtype: Precision = np.float32,
         n_threads: int | None = None,
-        random_state: Any = None,
+        random_state: Seed = None,
         verbose: int = 0,
     ) -> None:
         self.n_components = n_components
@@ -248,29 +163,20 @@ class PairwiseMatrixFactorization(BaseFactorization):
 
     def _warm_model(self, settings: Settings) -> Model | None:
         """The earlier fit, if this one is to start from it and can."""
-        if (
-            self.warm_start
-            and self.__sklearn_is_fitted__()
-            and settings.can_start_from(self._model.population)
-        ):
-            return self._model
-        return None
+        if not (self.warm_start and self.__sklearn_is_fitted__()):
+            return None
+        last = self._model.population
+        is_alike = (last.link, last.item_bias) == (settings.link, settings.item_bias)
+        return self._model if is_alike else None
 
-    def _start(self, problem: Problem, settings: Settings) -> Factors | None:
-        if earlier := self._warm_model(settings):
-            return problem.warm_start(earlier, settings)
-        return None if isinstance(self.init, str) else problem.given_start(self.init, settings)
-
-    @with_callbacks
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(self, X: TableLike, y: ColumnLike = None, sample_weight: ColumnLike = None) -> Self:
         """Learn from comparisons.
 
         Parameters
         ----------
-        X : list of tuples, array or frame
-            User, first item, second item, by position. Ids are integers or strings. A frame or a
-            structured array may go on with the columns `answer`, `sampled`, `user_count` and
-            `delta_<name>`.
+        X : table
+            User, first item, second item, by position. Ids are integers or strings. A table with
+            column names may go on with `answer`, `sampled`, `user_count` and `delta_<name>`.
         y : array-like of shape (n_rows,), default=None
             1 if the first item won, 0 if the second did, 0.5 for a tie, or any probability.
             Without it, the first item won every row.
@@ -284,14 +190,11 @@ class PairwiseMatrixFactorization(BaseFactorization):
         self
         """
         settings = check_settings(self.get_params(deep=False))
-        with self._threads():
-            problem, described = self._problem(self._read(X, y, sample_weight), settings)
-            start = self._start(problem, settings)
-            self._fit_with(
-                lambda observer: problem.solve(settings, start, observer),
-                settings,
-                Schema.of(X),
-                described,
-                **self._callback_data(X, y, sample_weight),
-            )
+        with ThreadLimit(check_threads(self.n_threads)):
+            problem, features = self._problem(self._read(X, y, sample_weight), settings)
+            start = self._warm_model(settings)
+            if start is None and not isinstance(self.init, str):
+                start = problem.given_start(self.init, settings)
+            solve = partial(problem.solve, settings, start)
+            self._fit_with(solve, settings, Schema.of(X), features, X, y, sample_weight)
         return self

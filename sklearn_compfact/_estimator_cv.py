@@ -2,52 +2,41 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 from scipy.stats import rankdata
-from sklearn.callback import with_callbacks
 from sklearn.utils.parallel import delayed
 
-from ._data.folds import (
+from ._base import BaseFactorization
+from ._engine.threads import ThreadLimit
+from ._features.align import Features
+from ._limits import MAX_RANK
+from ._model.model import Model
+from ._model.scoring import answer_log_loss
+from ._observations.folds import (
     derived_users,
     item_folds,
-    read_groups,
     row_folds,
     splits_of,
     stand_ins,
     units_of,
 )
-from ._data.ids import Column, Place
-from ._data.schema import Schema
-from ._data.table import Table
-from ._data.vocabulary import Vocabulary
-from ._described import Described
-from ._engine.threads import ThreadLimit
-from ._estimator import BaseFactorization
-from ._limits import MAX_RANK
-from ._model.fitting import Problem
-from ._model.fold_in import fold_in
-from ._model.model import Model
-from ._model.scoring import answer_log_loss
-from ._parallel import results_of
-from ._parameters import check_choice, check_count, check_settings, check_threads
-from ._progress import progress_bar
+from ._observations.reading import Schema, read_groups
+from ._observations.rows import Rows
+from ._progress import run_jobs
+from ._settings import check_settings
 from ._solvers.contract import Settings
+from ._solvers.fold_in import fold_in
+from ._solvers.problem import Problem, problem_of
+from ._tables.table import indexable
+from ._tables.vocabulary import Vocabulary
+from ._typing import ColumnLike, Precision, Seed, TableLike
+from ._validation import check_choice, check_count, check_threads
 
-
-def _at_rank(settings: Settings, rank: int) -> Settings:
-    return replace(settings, rank=rank, personal=rank > 0)
-
-
-def _renamed(described: Described, ids: np.ndarray, owners: np.ndarray) -> Described:
-    """The features of the users `owners`, under the sorted `ids`."""
-    if described.users is None:
-        return described
-    codes = described.users.ids.find(owners)
-    kept, matrix = Vocabulary(ids[codes >= 0]), described.users.matrix[codes[codes >= 0]]
-    return described._replace(users=described.users._replace(ids=kept, matrix=matrix))
+Split = tuple[np.ndarray, np.ndarray]  # the rows to train on, and those to test on
 
 
 class _Test:
@@ -57,25 +46,26 @@ class _Test:
     """
 
     def __init__(
-        self, table: Table, split: Any, described: Described, introduce: bool, seed: int
+        self, table: Rows, split: Split, features: Features, introduce: bool, seed: int
     ) -> None:
         train, self.rows = split[0], table.take(split[1])
-        self.user, self.described = self.rows.user.astype(np.int64), described
-        self.lessons: Table | None = None
+        self.user, self.features = self.rows.user.astype(np.int64), features
+        self.lessons: Rows | None = None
         is_taught = np.zeros(len(self.rows), bool)
         known = np.bincount(table.user[train], table.has_evidence()[train], len(table.users)) > 0
         if len(new := np.flatnonzero(~known[self.user] & introduce)):
             newcomers = self.rows.take(new)
             predictor, learner, rows = stand_ins(newcomers, np.random.default_rng(seed))
             ids, codes = np.unique(-1 - learner, return_inverse=True)
+            lessons = newcomers.take(rows)
             lessons = replace(
-                newcomers.take(rows), users=Vocabulary(ids), user=codes.astype(np.int32)
+                lessons, users=Vocabulary(ids), user=codes.astype(np.int32)
             ).evidence()
             self.lessons = lessons if len(lessons) else None
             is_taught[new] = lessons.users.find(-1 - predictor) >= 0
             self.user[new] = np.where(is_taught[new], -1 - predictor, self.user[new])
             ids, firsts = np.unique(self.user, return_index=True)
-            self.described = _renamed(described, ids, self.rows.user[firsts].astype(np.int64))
+            self.features = features.renamed(ids, self.rows.user[firsts].astype(np.int64))
         # Part of an answer is no choice, nor are rows that different stand-ins predict.
         if (answer := units_of(replace(table, group=None))) is not None:
             sizes, answer = np.bincount(answer), answer[split[1]]
@@ -85,10 +75,10 @@ class _Test:
 
     def losses(self, model: Model, settings: Settings) -> tuple[float, float]:
         """The log-loss of a pair, and that of a whole answer."""
-        model = self.described.completed(model)
+        model = self.features.completed(model)
         if self.lessons is not None and settings.personal:
             model = fold_in(model, self.lessons, "replace")
-        user = model.user_codes(Column(self.user, None, Place("X")))
+        user = model.user_codes(self.user)
         of_pair = answer_log_loss(model, replace(self.rows, answer=None), user)
         if self.rows.answer is None:
             return of_pair, of_pair
@@ -96,38 +86,37 @@ class _Test:
 
 
 def _path_losses(
-    table: Table,
-    described: Described,
-    split: Any,
+    table: Rows,
+    features: Features,
     introduce: bool,
     ranks: list[int],
     settings: Settings,
     n_threads: int | None,
+    split: Split,
 ) -> list[tuple[float, float]]:
     """The held-out losses of each rank, from the highest down: each fit starts the next."""
     with ThreadLimit(n_threads):
         codes = np.arange(len(table.users))
-        described = _renamed(described, codes, table.users.ids)
+        features = features.renamed(codes, table.users.ids)
         table = replace(table, users=Vocabulary(codes))
         train = table.take(split[0]).compacted().evidence()
         if not len(train) or not len(table.user[split[1]]):
             raise ValueError("X has too few rows to cross-validate: a fold came out empty.")
-        problem = Problem(train, settings, described.rows(train.items, train.users))
-        test = _Test(table, split, described, introduce, settings.seed)
+        problem = problem_of(train, settings, features.rows(train.items, train.users))
+        test = _Test(table, split, features, introduce, settings.seed)
         losses: list[tuple[float, float]] = []
         model: Model | None = None
         for rank in reversed(ranks):
             # A fit that kept no more components than this rank allows is this rank's fit too.
             if model is None or model.population.rank > rank or rank == 0:
-                lower = _at_rank(settings, rank)
-                start = problem.warm_start(model, lower) if model and rank else None
-                model, _ = problem.solve(lower, start)
+                lower = replace(settings, rank=rank)
+                model, _ = problem.solve(lower, model if rank else None)
                 loss = test.losses(model, lower)
             losses.append(loss)
     return losses[::-1]
 
 
-def _columns(name: str, scores: np.ndarray) -> dict[str, np.ndarray]:
+def _summary(name: str, scores: np.ndarray) -> dict[str, np.ndarray]:
     """Summarise scores of shape (n_folds, n_ranks), under scikit-learn's names."""
     mean, std = scores.mean(axis=0), scores.std(axis=0)
     return {
@@ -192,8 +181,8 @@ class PairwiseMatrixFactorizationCV(BaseFactorization):
         alpha: float | str = "auto",
         fit_item_bias: bool = True,
         fit_position_bias: bool = False,
-        item_features: Any = None,
-        user_features: Any = None,
+        item_features: TableLike = None,
+        user_features: TableLike = None,
         learning_rate: float | str = "auto",
         balance: float | str = "auto",
         incoherence: float | str = "auto",
@@ -203,9 +192,9 @@ class PairwiseMatrixFactorizationCV(BaseFactorization):
         sampled_losers: bool | str = "auto",
         max_iter: int | None = None,
         tol: float | None = None,
-        dtype: Any = np.float32,
+        dtype: Precision = np.float32,
         n_threads: int | None = None,
-        random_state: Any = None,
+        random_state: Seed = None,
         verbose: int = 0,
     ) -> None:
         self.n_components, self.cv, self.n_jobs = n_components, cv, n_jobs
@@ -229,19 +218,24 @@ class PairwiseMatrixFactorizationCV(BaseFactorization):
             raise ValueError("n_components holds no rank that can be fitted.")
         return sorted(ranks)
 
-    def _splits(self, problem: Problem, table: Table, seed: int) -> list[Any]:
+    def _splits(self, problem: Problem, table: Rows, seed: int) -> list[Split]:
         n_folds, rng = check_count("cv", self.cv, 2), np.random.default_rng(seed)
         units = units_of(table)
         if units is None and (derived := derived_users(problem.pairs, rng.spawn(1)[0])).any():
-            is_whole = derived[problem.table.users.find(table.users.ids)][table.user]
+            is_whole = derived[problem.rows.users.find(table.users.ids)][table.user]
             keys = np.where(is_whole, -1 - table.user, np.arange(len(table)))
             units = np.unique(keys, return_inverse=True)[1]
         if units is not None and units.max() + 1 < n_folds:  # Too few to hold out whole.
             return list(splits_of(item_folds(table, units, n_folds, rng), n_folds))
         return list(splits_of(row_folds(table.user, units, n_folds, rng), n_folds))
 
-    @with_callbacks
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self,
+        X: TableLike,
+        y: ColumnLike = None,
+        sample_weight: ColumnLike = None,
+        groups: ColumnLike = None,
+    ) -> Self:
         """Pick the rank, then learn from all rows.
 
         Parameters
@@ -258,38 +252,27 @@ class PairwiseMatrixFactorizationCV(BaseFactorization):
         ranks = self._ranks()
         check_choice("init", self.init, ("spectral", "random"))
         settings = check_settings({**self.get_params(deep=False), "n_components": ranks[-1]})
-        with self._threads():
+        with ThreadLimit(n_threads := check_threads(self.n_threads)):
             table = self._read(X, y, sample_weight)
             table = replace(table, group=read_groups(groups, len(table))).numbered()
-            problem, described = self._problem(table, settings)
+            problem, features = self._problem(table, settings)
             if own := isinstance(self.cv, Integral):
                 splits = self._splits(problem, table, settings.seed)
+            elif hasattr(self.cv, "split"):
+                splits = list(self.cv.split(indexable(X), y, groups))
             else:
-                splits = list(self.cv.split(X, y, groups) if hasattr(self.cv, "split") else self.cv)
+                splits = list(self.cv)
             if not splits:
                 raise ValueError("cv gave no splits.")
-            n_threads = check_threads(self.n_threads)
-            jobs = (
-                delayed(_path_losses)(table, described, split, own, ranks, settings, n_threads)
-                for split in splits
-            )
-            scores = []
-            with progress_bar("folds", len(splits), bool(self.verbose)) as advance:
-                for losses in results_of(jobs, self.n_jobs):
-                    scores.append(-np.array(losses))
-                    advance("")
-            of_pairs, of_answers = np.moveaxis(np.array(scores), -1, 0)
-            results = _columns("score", of_pairs) | _columns("choice", of_answers)
+            job = partial(delayed(_path_losses), table, features, own, ranks, settings, n_threads)
+            losses = run_jobs(list(map(job, splits)), self.n_jobs, "folds", bool(self.verbose))
+            of_pairs, of_answers = np.moveaxis(-np.array(losses), -1, 0)
+            results = _summary("score", of_pairs) | _summary("choice", of_answers)
             mean, error = results["mean_test_choice"], results["sem_test_choice"]
             rank = ranks[int(np.argmax(mean >= mean.max() - error[mean.argmax()]))]
-            final = _at_rank(settings, rank)
-            self._fit_with(
-                lambda observer: problem.solve(final, None, observer),
-                final,
-                Schema.of(X),
-                described,
-                **self._callback_data(X, y, sample_weight),
-            )
+            final = replace(settings, rank=rank)
+            solve = partial(problem.solve, final, None)
+            self._fit_with(solve, final, Schema.of(X), features, X, y, sample_weight)
         self.n_components_ = rank
         self.cv_results_ = {"param_n_components": np.array(ranks), **results}
         return self

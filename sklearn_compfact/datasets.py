@@ -7,7 +7,9 @@ from sklearn.utils import Bunch
 
 from ._likelihoods.links import probability
 from ._limits import MAX_IDS, MAX_RANK, MAX_ROWS
-from ._parameters import LINKS, check_choice, check_count, check_size, generator
+from ._settings import check_link, generator
+from ._typing import Seed
+from ._validation import check_count, check_size
 
 __all__ = ["make_comparisons"]
 
@@ -36,7 +38,7 @@ def make_comparisons(
     link: str = "logistic",
     factors: tuple[Any, Any] | None = None,
     return_truth: bool = False,
-    random_state: Any = None,
+    random_state: Seed = None,
 ) -> tuple[Any, ...]:
     """Draw comparisons from utilities ``bias[i] + U[u] @ V[i]``.
 
@@ -71,7 +73,7 @@ def make_comparisons(
     >>> X.shape, truth.item_factors.shape
     ((500, 3), (10, 2))
     """
-    rng, code = generator(random_state), LINKS[check_choice("link", link, LINKS)]
+    rng, code = generator(random_state), check_link(link)
     size = check_count("n_comparisons", n_comparisons, 1, MAX_ROWS)
     skew = check_size("skew", skew)
     if factors is None:

@@ -8,12 +8,16 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from ._data.hashing import sorted_distinct
-from ._data.ids import Place, read_ids
-from ._data.table import counted_weights, read_numbers, read_outcomes, read_weights, split_columns
-from ._data.vocabulary import Vocabulary
 from ._model.scoring import answer_log_loss
-from ._parameters import check_count
+from ._observations.reading import column_place, counted_weights, read_outcomes, read_weights
+from ._snapshot import snapshot_of, unfrozen
+from ._tables.hashing import sorted_distinct
+from ._tables.ids import IdColumn, read_ids
+from ._tables.table import Table
+from ._tables.values import Place, read_numbers
+from ._tables.vocabulary import Vocabulary
+from ._typing import ColumnLike, Estimator, TableLike
+from ._validation import check_count
 
 __all__ = [
     "accuracy_scorer",
@@ -28,12 +32,14 @@ __all__ = [
 ]
 
 
-def _read(y: Any, probability: Any, sample_weight: Any) -> tuple[np.ndarray, ...]:
+def _read(
+    y: ColumnLike, probability: ColumnLike, sample_weight: ColumnLike
+) -> tuple[np.ndarray, ...]:
     probability = np.asanyarray(probability)
     if probability.ndim == 2 and probability.shape[1] == 2:
         probability = probability[:, 1]
     n_rows = probability.size
-    chance = read_numbers(probability, n_rows, Place("probability"), 1, "a probability")
+    chance = read_numbers(probability, n_rows, Place("probability"), "a probability")
     columns = read_outcomes(y, n_rows), read_weights(sample_weight, n_rows)
     return chance, *(np.ones(n_rows) if column is None else column for column in columns)
 
@@ -44,7 +50,9 @@ def _mean(values: np.ndarray, weight: np.ndarray, rows: str) -> float:
     return float(np.average(values, weights=weight))
 
 
-def pairwise_accuracy(y: Any, probability: Any, *, sample_weight: Any = None) -> float:
+def pairwise_accuracy(
+    y: ColumnLike, probability: ColumnLike, *, sample_weight: ColumnLike = None
+) -> float:
     """The share of decided rows whose winner was favoured. A prediction of 0.5 earns half.
 
     Parameters
@@ -65,26 +73,33 @@ def pairwise_accuracy(y: Any, probability: Any, *, sample_weight: Any = None) ->
     return _mean(credit, weight * (outcome != 0.5), "decided rows")
 
 
-def pairwise_log_loss(y: Any, probability: Any, *, sample_weight: Any = None) -> float:
+def pairwise_log_loss(
+    y: ColumnLike, probability: ColumnLike, *, sample_weight: ColumnLike = None
+) -> float:
     """The mean cross-entropy, in nats. A tie is half a win and half a loss.
 
-    The parameters are those of `pairwise_accuracy`.
+    Parameters
+    ----------
+    y, probability, sample_weight
+        As in `pairwise_accuracy`.
     """
     chance, outcome, weight = _read(y, probability, sample_weight)
     chance = np.clip(chance, 2.0**-53, 1 - 2.0**-53)
     return _mean(-outcome * np.log(chance) - (1 - outcome) * np.log1p(-chance), weight, "rows")
 
 
-def _innermost(estimator: Any, X: Any) -> tuple[Any, Any]:
+def _innermost(estimator: Estimator, X: TableLike) -> tuple[Any, Any]:
     """The estimator inside searches and pipelines, and the rows as they reach it."""
-    if hasattr(estimator, "best_estimator_"):
+    if hasattr(estimator := unfrozen(estimator), "best_estimator_"):
         return _innermost(estimator.best_estimator_, X)
     if isinstance(estimator, Pipeline):
         return _innermost(estimator[-1], estimator[:-1].transform(X) if len(estimator) > 1 else X)
     return estimator, X
 
 
-def choice_log_loss(estimator: Any, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+def choice_log_loss(
+    estimator: Estimator, X: TableLike, y: ColumnLike = None, sample_weight: ColumnLike = None
+) -> float:
     """The mean negative log-probability of an answer, in nats.
 
     A choice is scored against all that was offered with it. A ranking or a best-worst task gets
@@ -104,18 +119,18 @@ def choice_log_loss(estimator: Any, X: Any, y: Any = None, sample_weight: Any = 
     1.1
     """
     estimator, X = _innermost(estimator, X)
-    if not hasattr(estimator, "_snapshot"):
-        raise TypeError(
-            "choice_log_loss takes a fitted PairwiseMatrixFactorization first, and then X. "
-            f"Got {type(estimator).__name__}."
-        )
-    now = estimator._snapshot()
-    with estimator._threads():
-        return answer_log_loss(now.model, estimator._read(X, y, sample_weight), now.rows(X).user)
+    with snapshot_of(estimator) as now:
+        now.require_alike(X, rows := estimator._read(X, y, sample_weight))
+        user = now.user_codes(IdColumn(rows.users.ids, rows.user, column_place(0)))
+        return answer_log_loss(now.model, rows, user)
 
 
 def _of_probabilities(
-    metric: Callable[..., float], estimator: Any, X: Any, y: Any, sample_weight: Any
+    metric: Callable[..., float],
+    estimator: Estimator,
+    X: TableLike,
+    y: ColumnLike,
+    sample_weight: ColumnLike,
 ) -> float:
     return metric(y, estimator.predict_proba(X), sample_weight=counted_weights(X, sample_weight))
 
@@ -129,7 +144,13 @@ class _Scorer:
     def __repr__(self) -> str:
         return self._name
 
-    def __call__(self, estimator: Any, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+    def __call__(
+        self,
+        estimator: Estimator,
+        X: TableLike,
+        y: ColumnLike = None,
+        sample_weight: ColumnLike = None,
+    ) -> float:
         score = self._sign * self._metric(estimator, X, y, sample_weight)
         if hasattr(estimator, "_warn_of_unseen_users"):
             estimator._warn_of_unseen_users(X)
@@ -152,24 +173,19 @@ neg_log_loss_scorer = _Scorer(
 neg_choice_log_loss_scorer = _Scorer("neg_choice_log_loss_scorer", choice_log_loss, -1)
 
 
-def _user_item_columns(table: Any, name: str) -> list[Any]:
-    if isinstance(table, dict) or {"user", "item"} <= set(getattr(table, "columns", ())):
-        columns = [table["user"], table["item"]]
+def _user_item_columns(data: TableLike, title: str) -> list[IdColumn]:
+    table = Table(data, title, names := ["user", "item"])
+    if len(table.names) == 2 and set(table.names) != set(names):
+        columns = table.columns
     else:
-        columns = [values for values, _ in split_columns(table, name=name, roles=("user", "item"))]
-    if len(columns[0]) != len(columns[1]):
-        raise ValueError(f"The users and the items of {name} differ in length.")
-    places = Place(f"the users of {name}"), Place(f"the items of {name}")
-    return list(map(read_ids, columns, places))
+        columns = list(map(table.values, names))
+    return list(map(read_ids, columns, (Place(f"the {name}s of {title}") for name in names)))
 
 
-def _hits(relevant: Any, recommended: Any, k: int) -> tuple[np.ndarray, ...]:
+def _hits(relevant: TableLike, recommended: TableLike, k: int) -> tuple[np.ndarray, ...]:
     """The user and the position of each hit in a top `k`, and each user's number of relevant."""
     check_count("k", k, 1)
-    truth, lists = (
-        _user_item_columns(relevant, "relevant"),
-        _user_item_columns(recommended, "recommended"),
-    )
+    truth, lists = map(_user_item_columns, (relevant, recommended), ("relevant", "recommended"))
     users, items = map(Vocabulary.of, truth, lists)
     true_keys, keys = (
         users.encode(u).astype(np.int64) * len(items) + items.encode(i) for u, i in (truth, lists)
@@ -185,14 +201,14 @@ def _hits(relevant: Any, recommended: Any, k: int) -> tuple[np.ndarray, ...]:
     return np.searchsorted(judged, user[hits]), position[hits], n_relevant
 
 
-def ndcg_at_k(relevant: Any, recommended: Any, k: int = 10) -> float:
+def ndcg_at_k(relevant: TableLike, recommended: TableLike, k: int = 10) -> float:
     """Normalised discounted cumulative gain, averaged over the users who have relevant items.
 
     Parameters
     ----------
-    relevant : list of (user, item), array or frame with two columns, or dict of columns
-        The held-out items that each user liked.
-    recommended : dict of columns, or as `relevant`
+    relevant : table
+        The held-out items that each user liked: the columns ``user`` and ``item``, or any two.
+    recommended : table
         The output of ``recommend``: best first within each user. A user without a list scores 0.
     k : int, default=10
 
@@ -207,13 +223,25 @@ def ndcg_at_k(relevant: Any, recommended: Any, k: int = 10) -> float:
     return float(gains.sum() / len(n_relevant))
 
 
-def precision_at_k(relevant: Any, recommended: Any, k: int = 10) -> float:
-    """The mean share of the top `k` places that hold a relevant item. See `ndcg_at_k`."""
+def precision_at_k(relevant: TableLike, recommended: TableLike, k: int = 10) -> float:
+    """The mean share of the top `k` places that hold a relevant item.
+
+    Parameters
+    ----------
+    relevant, recommended, k
+        As in `ndcg_at_k`.
+    """
     user, _, n_relevant = _hits(relevant, recommended, k)
     return len(user) / (k * len(n_relevant))
 
 
-def recall_at_k(relevant: Any, recommended: Any, k: int = 10) -> float:
-    """The mean share of a user's relevant items that are in the top `k`. See `ndcg_at_k`."""
+def recall_at_k(relevant: TableLike, recommended: TableLike, k: int = 10) -> float:
+    """The mean share of a user's relevant items that are in the top `k`.
+
+    Parameters
+    ----------
+    relevant, recommended, k
+        As in `ndcg_at_k`.
+    """
     user, _, n_relevant = _hits(relevant, recommended, k)
     return float((1 / n_relevant[user]).sum() / len(n_relevant))

@@ -7,9 +7,12 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import BaseCrossValidator
 
-from ._data.folds import item_folds, read_groups, row_folds, splits_of, units_of
-from ._data.table import Table, read_table
-from ._parameters import check_count, check_flag, generator
+from ._observations.folds import item_folds, row_folds, splits_of, units_of
+from ._observations.reading import read_groups, read_rows
+from ._observations.rows import Rows
+from ._settings import generator
+from ._typing import ColumnLike, Seed, TableLike
+from ._validation import check_count, check_flag
 
 __all__ = ["UserItemKFold", "UserStratifiedKFold"]
 
@@ -18,23 +21,43 @@ class _UserKFold(BaseCrossValidator):
     __metadata_request__split = {"groups": True}  # noqa: RUF012
 
     def __init__(
-        self, n_splits: int = 5, *, shuffle: bool = True, random_state: Any = None
+        self, n_splits: int = 5, *, shuffle: bool = True, random_state: Seed = None
     ) -> None:
         self.n_splits = check_count("n_splits", n_splits, 2)
         self.shuffle = check_flag("shuffle", shuffle)
         self.random_state = random_state
 
-    def _folds(self, table: Table, rng: np.random.Generator | None) -> np.ndarray:
+    def _folds(self, table: Rows, rng: np.random.Generator | None) -> np.ndarray:
         raise NotImplementedError
 
-    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
-        """The number of folds."""
+    def get_n_splits(
+        self, X: TableLike = None, y: ColumnLike = None, groups: ColumnLike = None
+    ) -> int:
+        """The number of folds.
+
+        Parameters
+        ----------
+        X, y, groups
+            Ignored.
+        """
         return self.n_splits
 
-    def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[Any, Any]]:
-        """Yield the training and test rows of each fold."""
+    def split(
+        self, X: TableLike, y: ColumnLike = None, groups: ColumnLike = None
+    ) -> Iterator[tuple[Any, Any]]:
+        """Yield the training and test rows of each fold.
+
+        Parameters
+        ----------
+        X : table
+            As in ``fit``.
+        y
+            Ignored.
+        groups : array-like of shape (n_rows,), default=None
+            Rows that share a group are held out together.
+        """
         rng = generator(self.random_state) if self.shuffle else None
-        table = read_table(X)
+        table = read_rows(X)
         table = replace(table, group=read_groups(groups, len(table)))
         yield from splits_of(self._folds(table, rng), self.n_splits)
 
@@ -57,7 +80,7 @@ class UserStratifiedKFold(_UserKFold):
     [[0, 2], [1, 3]]
     """
 
-    def _folds(self, table: Table, rng: np.random.Generator | None) -> np.ndarray:
+    def _folds(self, table: Rows, rng: np.random.Generator | None) -> np.ndarray:
         return row_folds(table.user, units_of(table), self.n_splits, rng)
 
 
@@ -78,5 +101,5 @@ class UserItemKFold(_UserKFold):
     random_state : int, RandomState or Generator, default=None
     """
 
-    def _folds(self, table: Table, rng: np.random.Generator | None) -> np.ndarray:
+    def _folds(self, table: Rows, rng: np.random.Generator | None) -> np.ndarray:
         return item_folds(table, units_of(table), self.n_splits, rng)

@@ -1,14 +1,17 @@
 """Displays in the style of scikit-learn. They need matplotlib, from the ``plot`` extra."""
 
 import textwrap
-from collections.abc import Mapping
-from typing import Any, Self
+from operator import itemgetter
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from ._fitted import model_of
-from ._parameters import check_count
-from ._solvers.point.lbfgs import centred_svd
+from ._engine.linalg import centred_svd
+from ._snapshot import snapshot_of
+from ._tables.table import Table
+from ._tables.values import as_array
+from ._typing import ColumnLike, Columns, Estimator, TableLike
+from ._validation import check_count
 
 try:
     from matplotlib import font_manager, pyplot, rcParams, ticker
@@ -24,11 +27,17 @@ __all__ = [
     "WinMatrixDisplay",
 ]
 
+Axes: TypeAlias = Any  # matplotlib's, or None for a new figure
 # Fonts for the scripts that matplotlib's own lacks.
 _WIDE_FONTS = (
     *("Noto Sans CJK JP", "Noto Sans Devanagari", "Noto Sans Thai"),
     *("Arial Unicode MS", "Microsoft YaHei", "Malgun Gothic", "Nirmala UI"),
 )
+
+
+def _columns(data: TableLike) -> Columns:
+    table = Table(data)
+    return dict(zip(map(str, table.names), map(as_array, table.columns), strict=True))
 
 
 def _name_style() -> dict[str, Any]:
@@ -38,7 +47,7 @@ def _name_style() -> dict[str, Any]:
     return {"parse_math": False, "usetex": False, "fontfamily": families}
 
 
-def _wrapped(name: Any, width: int) -> str:
+def _wrapped(name: object, width: int) -> str:
     """At most two lines. A longer name loses its middle, since names tend to differ at the end."""
     lines = textwrap.wrap(str(name), width)
     return "\n".join(lines if len(lines) <= 2 else [lines[0] + "…", str(name)[-width:]])
@@ -48,7 +57,7 @@ def _rows_height(labels: list[str]) -> float:
     return len(labels) * (0.38 if "\n" in "".join(labels) else 0.23)
 
 
-def _draw_intervals(ax: Any, labels: list[str], *bounds: np.ndarray, **style: Any) -> None:
+def _draw_intervals(ax: Axes, labels: list[str], *bounds: np.ndarray, **style: Any) -> None:
     """A named row for each estimate, from its value, lower bound and upper bound."""
     (value, lower, upper), rows = bounds, np.arange(len(labels))
     ax.errorbar(value, rows, xerr=(value - lower, upper - value), fmt="o", ms=4, capsize=2, **style)
@@ -57,7 +66,7 @@ def _draw_intervals(ax: Any, labels: list[str], *bounds: np.ndarray, **style: An
     ax.grid(axis="x", alpha=0.3)
 
 
-def _draw_table(ax: Any, columns: dict[str, list[str]]) -> None:
+def _draw_table(ax: Axes, columns: dict[str, list[str]]) -> None:
     """Columns of figures to the right of the rows, each under its heading."""
     offset = 0.0
     for heading, cells in columns.items():
@@ -74,11 +83,16 @@ class _Display:
     def _size(self) -> tuple[float, float]:
         return 6.4, 4.2
 
-    def _draw(self, ax: Any) -> None:
+    def _draw(self, ax: Axes) -> None:
         raise NotImplementedError
 
-    def plot(self, ax: Any = None) -> Self:
-        """Draw on `ax`, or on a new figure."""
+    def plot(self, ax: Axes = None) -> Self:
+        """Draw on `ax`, or on a new figure.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, default=None
+        """
         if ax is None:
             _, ax = pyplot.subplots(figsize=self._size(), layout="constrained")
         self._draw(ax)
@@ -92,18 +106,25 @@ class LeaderboardDisplay(_Display):
 
     Parameters
     ----------
-    board : dict of columns, or frame
+    board : table
         The result of `inspection.leaderboard`.
     top : int, default=30
         At most 200.
     """
 
-    def __init__(self, board: Mapping[str, Any], *, top: int = 30) -> None:
-        self.board, self.top = board, check_count("top", top, 1, 200)
+    def __init__(self, board: TableLike, *, top: int = 30) -> None:
+        self.board, self.top = _columns(board), check_count("top", top, 1, 200)
 
     @classmethod
-    def from_leaderboard(cls, board: Mapping[str, Any], *, top: int = 30, ax: Any = None) -> Self:
-        """Draw the result of `inspection.leaderboard`."""
+    def from_leaderboard(cls, board: TableLike, *, top: int = 30, ax: Axes = None) -> Self:
+        """Draw the result of `inspection.leaderboard`.
+
+        Parameters
+        ----------
+        board, top
+            As in the class.
+        ax : matplotlib Axes, default=None
+        """
         return cls(board, top=top).plot(ax)
 
     def _labels(self) -> list[str]:
@@ -112,19 +133,17 @@ class LeaderboardDisplay(_Display):
     def _size(self) -> tuple[float, float]:
         return 8, 1.2 + _rows_height(self._labels())
 
-    def _draw(self, ax: Any) -> None:
+    def _draw(self, ax: Axes) -> None:
         labels, n_items = self._labels(), len(self.board["item"])
 
-        def column(name: str) -> np.ndarray:
-            return np.asarray(self.board[name])[: self.top]
-
-        _draw_intervals(ax, labels, *map(column, ("score", "lower", "upper")))
+        board = {name: column[: self.top] for name, column in self.board.items()}
+        _draw_intervals(ax, labels, board["score"], board["lower"], board["upper"])
         table = {}
         if "best_rank" in self.board:
-            ranks = zip(column("best_rank"), column("worst_rank"), strict=True)
+            ranks = zip(board["best_rank"], board["worst_rank"], strict=True)
             table["Rank"] = [f"{a}" if a == b else f"{a}–{b}" for a, b in ranks]
         if "n_votes" in self.board:
-            table["Votes"] = [f"{count:,.0f}" for count in column("n_votes")]
+            table["Votes"] = [f"{count:,.0f}" for count in board["n_votes"]]
         _draw_table(ax, table)
         ax.set_xlabel("Score")
         if len(labels) < n_items:
@@ -136,11 +155,12 @@ class WinMatrixDisplay(_Display):
 
     Parameters
     ----------
-    columns : dict of columns, or frame
+    columns : table
         The result of `inspection.win_probabilities`, for at most 60 items.
     """
 
-    def __init__(self, columns: Mapping[str, Any]) -> None:
+    def __init__(self, columns: TableLike) -> None:
+        columns = _columns(columns)
         first, second = (list(columns[name]) for name in ("first", "second"))
         self.items = list(dict.fromkeys(first + second))
         n_items = check_count("The number of items to draw", len(self.items), 1, 60)
@@ -150,15 +170,21 @@ class WinMatrixDisplay(_Display):
         np.fill_diagonal(self.matrix, np.nan)
 
     @classmethod
-    def from_probabilities(cls, columns: Mapping[str, Any], *, ax: Any = None) -> Self:
-        """Draw the result of `inspection.win_probabilities`."""
+    def from_probabilities(cls, columns: TableLike, *, ax: Axes = None) -> Self:
+        """Draw the result of `inspection.win_probabilities`.
+
+        Parameters
+        ----------
+        columns : table
+        ax : matplotlib Axes, default=None
+        """
         return cls(columns).plot(ax)
 
     def _size(self) -> tuple[float, float]:
         side = max(0.36 * len(self.items), 2.5)
         return side + 3.4, side + 1
 
-    def _draw(self, ax: Any) -> None:
+    def _draw(self, ax: Axes) -> None:
         # Items are numbered, so that the columns need no slanted copies of long names.
         places = np.arange(len(self.items))
         image = ax.imshow(100 * self.matrix, cmap="RdBu", vmin=0, vmax=100)
@@ -179,18 +205,24 @@ class CoefficientDisplay(_Display):
 
     Parameters
     ----------
-    columns : dict of columns, or frame
+    columns : table
         The result of `inspection.coefficients`.
     """
 
-    def __init__(self, columns: Mapping[str, Any]) -> None:
-        if not len(columns["covariate"]):
+    def __init__(self, columns: TableLike) -> None:
+        self.columns = _columns(columns)
+        if not len(self.columns["covariate"]):
             raise ValueError("There are no coefficients to draw: the model has no covariates.")
-        self.columns = columns
 
     @classmethod
-    def from_coefficients(cls, columns: Mapping[str, Any], *, ax: Any = None) -> Self:
-        """Draw the result of `inspection.coefficients`."""
+    def from_coefficients(cls, columns: TableLike, *, ax: Axes = None) -> Self:
+        """Draw the result of `inspection.coefficients`.
+
+        Parameters
+        ----------
+        columns : table
+        ax : matplotlib Axes, default=None
+        """
         return cls(columns).plot(ax)
 
     def _labels(self) -> list[str]:
@@ -199,11 +231,8 @@ class CoefficientDisplay(_Display):
     def _size(self) -> tuple[float, float]:
         return 8, 1.3 + 1.3 * _rows_height(self._labels())
 
-    def _draw(self, ax: Any) -> None:
-        mean, lower, upper, spread = (
-            np.asarray(self.columns[name], dtype=float)
-            for name in ("mean", "lower", "upper", "spread")
-        )
+    def _draw(self, ax: Axes) -> None:
+        mean, lower, upper, spread = itemgetter("mean", "lower", "upper", "spread")(self.columns)
         _draw_intervals(ax, self._labels(), mean, lower, upper, label="Mean, with its interval")
         band = {"lw": 9, "alpha": 0.25, "label": "Users, within one SD"}
         ax.hlines(np.arange(len(mean)), mean - spread, mean + spread, **band)
@@ -216,20 +245,33 @@ class CoefficientDisplay(_Display):
 
 
 class RankSelectionDisplay(_Display):
-    """The held-out log-loss of each rank, with its standard error, and the rank picked."""
+    """The held-out log-loss of each rank, with its standard error, and the rank picked.
 
-    def __init__(self, cv_results: Mapping[str, Any], picked: int) -> None:
-        self.cv_results, self.picked = cv_results, picked
+    Parameters
+    ----------
+    cv_results : table
+        The ``cv_results_`` of a `PairwiseMatrixFactorizationCV`.
+    picked : int
+    """
+
+    def __init__(self, cv_results: TableLike, picked: int) -> None:
+        self.cv_results, self.picked = _columns(cv_results), picked
 
     @classmethod
-    def from_estimator(cls, estimator: Any, *, ax: Any = None) -> Self:
-        """Draw the search of a fitted `PairwiseMatrixFactorizationCV`."""
-        model_of(estimator)
+    def from_estimator(cls, estimator: Estimator, *, ax: Axes = None) -> Self:
+        """Draw the search of a fitted `PairwiseMatrixFactorizationCV`.
+
+        Parameters
+        ----------
+        estimator : fitted estimator of this package
+        ax : matplotlib Axes, default=None
+        """
+        snapshot_of(estimator)
         if not hasattr(estimator, "cv_results_"):
             raise TypeError("RankSelectionDisplay needs a PairwiseMatrixFactorizationCV.")
         return cls(estimator.cv_results_, estimator.n_components_).plot(ax)
 
-    def _draw(self, ax: Any) -> None:
+    def _draw(self, ax: Axes) -> None:
         name = "choice" if "mean_test_choice" in self.cv_results else "score"  # Format 1 has one.
         ranks, loss = self.cv_results["param_n_components"], -self.cv_results[f"mean_test_{name}"]
         ax.errorbar(ranks, loss, self.cv_results[f"sem_test_{name}"], fmt="o-", ms=4, capsize=2)
@@ -240,18 +282,29 @@ class RankSelectionDisplay(_Display):
 
 
 class ConvergenceDisplay(_Display):
-    """The objective after each iteration."""
+    """The objective after each iteration.
+
+    Parameters
+    ----------
+    loss_curve : sequence of float
+    """
 
     def __init__(self, loss_curve: Any) -> None:
         self.loss_curve = loss_curve
 
     @classmethod
-    def from_estimator(cls, estimator: Any, *, ax: Any = None) -> Self:
-        """Draw the ``loss_curve_`` of a fitted estimator."""
-        model_of(estimator)
+    def from_estimator(cls, estimator: Estimator, *, ax: Axes = None) -> Self:
+        """Draw the ``loss_curve_`` of a fitted estimator.
+
+        Parameters
+        ----------
+        estimator : fitted estimator of this package
+        ax : matplotlib Axes, default=None
+        """
+        snapshot_of(estimator)
         return cls(estimator.loss_curve_).plot(ax)
 
-    def _draw(self, ax: Any) -> None:
+    def _draw(self, ax: Axes) -> None:
         ax.plot(np.arange(1, len(self.loss_curve) + 1), self.loss_curve, ".-")
         ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
         ax.set(xlabel="Iteration", ylabel="Objective for each comparison")
@@ -275,9 +328,9 @@ class TasteMapDisplay(_Display):
 
     def __init__(
         self,
-        users: Any,
-        items: Any,
-        names: Any,
+        users: np.ndarray,
+        items: np.ndarray,
+        names: ColumnLike,
         *,
         n_labels: int = 20,
         vertical: str = "Second taste",
@@ -286,9 +339,17 @@ class TasteMapDisplay(_Display):
         self.n_labels = check_count("n_labels", n_labels, 0, 200)
 
     @classmethod
-    def from_estimator(cls, estimator: Any, *, n_labels: int = 20, ax: Any = None) -> Self:
-        """Draw a fitted estimator. At rank 1, the second axis is the shared score."""
-        if not (rank := model_of(estimator).population.rank):
+    def from_estimator(cls, estimator: Estimator, *, n_labels: int = 20, ax: Axes = None) -> Self:
+        """Draw a fitted estimator. At rank 1, the second axis is the shared score.
+
+        Parameters
+        ----------
+        estimator : fitted estimator of this package
+        n_labels : int, default=20
+            The most items to name.
+        ax : matplotlib Axes, default=None
+        """
+        if not (rank := snapshot_of(estimator).model.population.rank):
             raise ValueError("This model has rank 0: it found no tastes to map.")
         users, items = estimator.user_factors_, estimator.item_factors_
         left, values, right = centred_svd(users, items)
@@ -303,7 +364,7 @@ class TasteMapDisplay(_Display):
     def _size(self) -> tuple[float, float]:
         return 8, 6.5
 
-    def _draw(self, ax: Any) -> None:
+    def _draw(self, ax: Axes) -> None:
         for points, style in (
             (self.users, {"s": 6, "c": "0.7" if len(self.users) < 500 else "0.85"}),
             (self.items, {"s": 18, "c": "C0"}),

@@ -6,18 +6,21 @@ factors. No function forms an ``n1`` by ``n2`` matrix.
 """
 
 from math import log
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 from scipy.sparse.linalg import LinearOperator, eigsh
 
-from ._data.table import read_table
 from ._diagnosis import Diagnosis, diagnose, practical_sample_size
+from ._engine.linalg import centred_svd
 from ._likelihoods.links import fisher_information
-from ._parameters import LINKS, check_choice, check_size
-from ._solvers.point.lbfgs import centred_svd
+from ._observations.reading import read_rows
+from ._settings import check_link
 from ._solvers.point.pgd import sampling_constant
+from ._typing import TableLike
+from ._validation import check_share, check_size
 
 __all__ = [
     "Diagnosis",
@@ -36,7 +39,7 @@ __all__ = [
 ]
 
 
-def _factors(U: Any, V: Any, names: str = "U and V") -> tuple[np.ndarray, np.ndarray]:
+def _factors(U: ArrayLike, V: ArrayLike, names: str = "U and V") -> tuple[np.ndarray, np.ndarray]:
     U, V = np.asarray(U, dtype=np.float64), np.asarray(V, dtype=np.float64)
     if not (U.ndim == V.ndim == 2 and U.shape[1] == V.shape[1] and len(U) and len(V) > 1):
         raise ValueError(
@@ -48,7 +51,7 @@ def _factors(U: Any, V: Any, names: str = "U and V") -> tuple[np.ndarray, np.nda
     return U, V
 
 
-def _truth(U: Any, V: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _truth(U: ArrayLike, V: ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The thin SVD of ``X*``, which must have full rank."""
     U, V = _factors(U, V, "The true U and V")
     left, values, right = centred_svd(U, V)
@@ -61,20 +64,38 @@ def _truth(U: Any, V: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return left, values, right
 
 
-def balanced_factors(U: Any, V: Any) -> tuple[np.ndarray, np.ndarray]:
-    """The two parts of ``Z* = [U*; V*] Sigma*^(1/2)``, from the SVD of ``X*``."""
+def balanced_factors(U: ArrayLike, V: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    """The two parts of ``Z* = [U*; V*] Sigma*^(1/2)``, from the SVD of ``X*``.
+
+    Parameters
+    ----------
+    U, V : array-like of shapes (n_users, rank) and (n_items, rank)
+        The truth.
+    """
     left, values, right = _truth(U, V)
     return left * np.sqrt(values), right * np.sqrt(values)
 
 
-def incoherence(U: Any, V: Any) -> float:
-    """``mu = n max |Z*_row|^2 / |Z*|_F^2``: 1 when all rows are equally long."""
+def incoherence(U: ArrayLike, V: ArrayLike) -> float:
+    """``mu = n max |Z*_row|^2 / |Z*|_F^2``: 1 when all rows are equally long.
+
+    Parameters
+    ----------
+    U, V : array-like of shapes (n_users, rank) and (n_items, rank)
+        The truth.
+    """
     squares = np.square(np.vstack(balanced_factors(U, V))).sum(axis=1)
     return float(squares.max() / squares.mean())
 
 
-def condition_number(U: Any, V: Any) -> float:
-    """``kappa = sigma_1 / sigma_r`` of ``X*``."""
+def condition_number(U: ArrayLike, V: ArrayLike) -> float:
+    """``kappa = sigma_1 / sigma_r`` of ``X*``.
+
+    Parameters
+    ----------
+    U, V : array-like of shapes (n_users, rank) and (n_items, rank)
+        The truth.
+    """
     values = _truth(U, V)[1]
     return float(values[0] / values[-1])
 
@@ -82,13 +103,18 @@ def condition_number(U: Any, V: Any) -> float:
 def link_constants(max_margin: float, link: str = "logistic") -> tuple[float, float]:
     """``xi`` and ``Xi``: the least and greatest Fisher information at margins up to this size.
 
+    Parameters
+    ----------
+    max_margin : float
+    link : {"logistic", "probit"}, default="logistic"
+
     Examples
     --------
     >>> [round(value, 3) for value in link_constants(2.0)]
     [0.105, 0.25]
     """
     margins = np.array([check_size("max_margin", max_margin), 0])
-    least, greatest = fisher_information(LINKS[check_choice("link", link, LINKS)], margins)
+    least, greatest = fisher_information(check_link(link), margins)
     return float(least), float(greatest)
 
 
@@ -99,10 +125,17 @@ def _mismatch(U: np.ndarray, V: np.ndarray, U_true: np.ndarray, V_true: np.ndarr
     )
 
 
-def aligned_error(U: Any, V: Any, U_true: Any, V_true: Any) -> float:
+def aligned_error(U: ArrayLike, V: ArrayLike, U_true: ArrayLike, V_true: ArrayLike) -> float:
     """``|Delta|_F``: the least ``|Z - Z* Q|_F`` over orthogonal ``Q``, for ``Z = [U; V]``.
 
     The paper's figures divide it by ``sqrt(n1 n2)``.
+
+    Parameters
+    ----------
+    U, V : array-like of shapes (n_users, rank) and (n_items, rank)
+        The estimate.
+    U_true, V_true : array-like
+        The truth, with the same users and items in its rows.
     """
     (U, V), (U_true, V_true) = _factors(U, V), balanced_factors(U_true, V_true)
     if (U.shape, V.shape) != (U_true.shape, V_true.shape):
@@ -112,8 +145,16 @@ def aligned_error(U: Any, V: Any, U_true: Any, V_true: Any) -> float:
     return float(np.linalg.norm(point - truth @ (left @ right)))
 
 
-def utility_error(U: Any, V: Any, U_true: Any, V_true: Any) -> float:
-    """The root mean square entry of the row-centred ``U V' - X*``. The ranks may differ."""
+def utility_error(U: ArrayLike, V: ArrayLike, U_true: ArrayLike, V_true: ArrayLike) -> float:
+    """The root mean square entry of the row-centred ``U V' - X*``. The ranks may differ.
+
+    Parameters
+    ----------
+    U, V : array-like of shapes (n_users, rank) and (n_items, rank)
+        The estimate.
+    U_true, V_true : array-like
+        The truth, with the same users and items in its rows.
+    """
     (U, V), (U_true, V_true) = _factors(U, V), balanced_factors(U_true, V_true)
     if (len(U), len(V)) != (len(U_true), len(V_true)):
         raise _mismatch(U, V, U_true, V_true)
@@ -135,14 +176,22 @@ class Guarantee(NamedTuple):
     alpha: float
 
 
-def guarantee(U: Any, V: Any, *, link: str = "logistic", delta: float = 0.05) -> Guarantee:
+def guarantee(
+    U: ArrayLike, V: ArrayLike, *, link: str = "logistic", delta: float = 0.05
+) -> Guarantee:
     """Theorem 4.1 for this truth, with failure probability `delta`.
 
     It covers ``solver="pgd"`` on noiseless outcomes. ``xi`` is taken over margins up to
     ``2 beta^2``, the most that rows of length ``beta`` allow.
+
+    Parameters
+    ----------
+    U, V : array-like of shapes (n_users, rank) and (n_items, rank)
+        The truth.
+    link : {"logistic", "probit"}, default="logistic"
+    delta : float, default=0.05
     """
-    if not check_size("delta", delta, positive=True) < 1:
-        raise ValueError(f"delta must be between 0 and 1. Got {delta}.")
+    delta = check_share("delta", delta)
     left, values, right = _truth(U, V)
     n, mu = len(left) + len(right), incoherence(U, V)
     radius = 4 / 3 * np.sqrt(mu * 2 * values.sum() / n)
@@ -157,7 +206,7 @@ def guarantee(U: Any, V: Any, *, link: str = "logistic", delta: float = 0.05) ->
     return Guarantee(*map(float, numbers))
 
 
-def sampling_deviation(X: Any, U: Any, V: Any, *, dual: bool = False) -> float:
+def sampling_deviation(X: TableLike, U: ArrayLike, V: ArrayLike, *, dual: bool = False) -> float:
     """How far the rows' sampling operator is from its expectation under uniform sampling.
 
     A row's sampling matrix is ``A = e_u (e_i - e_j)'``, and its dual ``B = e_u (e_i + e_j)'``.
@@ -167,7 +216,7 @@ def sampling_deviation(X: Any, U: Any, V: Any, *, dual: bool = False) -> float:
 
     Parameters
     ----------
-    X : array-like of shape (n_rows, 3)
+    X : table
         Rows whose ids are row numbers of `U` and `V`.
     U, V : array-like
         The truth.
@@ -175,7 +224,7 @@ def sampling_deviation(X: Any, U: Any, V: Any, *, dual: bool = False) -> float:
         Whether to use ``B``.
     """
     left, _, right = _truth(U, V)
-    (n1, rank), n2, table = left.shape, len(right), read_table(X)
+    (n1, rank), n2, table = left.shape, len(right), read_rows(X)
     for ids, n in ((table.users.ids, n1), (table.items.ids, n2)):
         if ids.dtype == object or ids[0] < 0 or ids[-1] >= n:
             raise ValueError(f"The ids in X must be row numbers of the truth, below {n1} and {n2}.")

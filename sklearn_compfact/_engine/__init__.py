@@ -1,1 +1,1 @@
-"""Compiling, SIMD rows and threads: all that touches the insides of Numba."""
+"""Compiling, SIMD, small dense algebra and threads. It knows nothing of comparisons."""

@@ -1,74 +1,20 @@
 """How every kernel is compiled and cached."""
 
-import os
-import pickle
 import re
 import sys
-import uuid
 import zlib
-from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
-from hashlib import sha256
 from importlib.util import resolve_name
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from numba import __version__, config, njit
-from numba.core import event, serialize
-from numba.core.caching import FunctionCache
+from numba import config, njit
+from numba.core import event
 
-Kernel = Callable[..., Any]
+from .numba_internals import KERNEL_OPTIONS, STEP_OPTIONS, Kernel, keep_on_disk
 
 # Full fastmath would assume that NaN and infinity never occur, and so hide a divergence.
-_OPTIONS = {
-    "fastmath": {"reassoc", "contract", "nsz", "arcp"},
-    "error_model": "numpy",
-    "no_cfunc_wrapper": True,
-}
-
-
-class _CacheFiles:
-    """A file for each signature, with a checksum.
-
-    Numba's own have none, so damaged machine code would be run, and they share an index that stays
-    damaged.
-    """
-
-    def __init__(self, stem: Path) -> None:
-        self._stem = stem
-
-    def _path(self, key: Any) -> Path:
-        return Path(
-            f"{self._stem}.{sha256(repr((__version__, key)).encode()).hexdigest()[:16]}.nbc"
-        )
-
-    def load(self, key: Any) -> Any:
-        content = self._path(key).read_bytes()
-        if content[:32] == sha256(content[32:]).digest():
-            stored_key, data = pickle.loads(content[32:])
-            return data if stored_key == key else None
-        return None
-
-    def save(self, key: Any, data: Any) -> None:
-        content, draft = serialize.dumps((key, data)), Path(f"{self._stem}.{uuid.uuid4().hex}.tmp")
-        try:
-            draft.write_bytes(sha256(content).digest() + content)
-            os.replace(draft, self._path(key))
-        finally:
-            draft.unlink(missing_ok=True)
-
-
-class _Cache(FunctionCache):
-    """A cache only saves time, so a full disk or a damaged file must not fail the call."""
-
-    def __init__(self, function: Kernel) -> None:
-        super().__init__(function)
-        self._cache_file = _CacheFiles(Path(self.cache_path, self._impl.filename_base))
-
-    def _guard_against_spurious_io_errors(self) -> suppress:
-        return suppress(Exception)
+_OPTIONS = {"fastmath": {"reassoc", "contract", "nsz", "arcp"}, "error_model": "numpy"}
 
 
 class _Notice(event.Listener):
@@ -116,9 +62,8 @@ def kernel(function: Kernel, parallel: bool = False) -> Kernel:
         return _needs_jit
     # Numba's cache misses an edit to a callee in another file, so its files are named by both.
     function.__qualname__ += f"_{_checksum(function.__module__):08x}"
-    compiled = njit(nogil=True, parallel=parallel, **_OPTIONS)(function)
-    with suppress(RuntimeError):  # No folder is writable: compile in each process.
-        compiled._cache = _Cache(function)
+    compiled = njit(nogil=True, parallel=parallel, **_OPTIONS, **KERNEL_OPTIONS)(function)
+    keep_on_disk(compiled)
     return compiled
 
 
@@ -131,4 +76,9 @@ def step(function: Kernel) -> Kernel:
     They are always inlined. That lets the loops around them vectorise, and it leaves one binary:
     a step that was called would be another, differently rounded copy after a load from the cache.
     """
-    return njit(no_cpython_wrapper=True, _nrt=False, forceinline=True, **_OPTIONS)(function)
+    return njit(forceinline=True, **_OPTIONS, **STEP_OPTIONS)(function)
+
+
+def inlined(function: Kernel) -> Kernel:
+    """A part of a kernel that may allocate. Numba pastes it in, so it costs no compilation."""
+    return njit(inline="always")(function)

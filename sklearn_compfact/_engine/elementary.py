@@ -12,6 +12,7 @@ from numba.extending import intrinsic
 from numpy.polynomial import chebyshev
 from scipy import special
 
+from .._typing import IR, Float, NumbaType
 from .compiler import step
 
 
@@ -19,10 +20,10 @@ def _polynomial(single: Any, double: Any) -> Any:
     """Horner's rule, unrolled, for the coefficients (lowest first) of each precision."""
 
     @intrinsic
-    def evaluate(typing: Any, x: Any) -> Any:
+    def evaluate(typing: IR, x: NumbaType) -> IR:
         *lower, highest = map(float, single if x.bitwidth == 32 else double)
 
-        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def emit(context: IR, builder: IR, signature: IR, args: IR) -> IR:
             value = args[0].type(highest)
             for coefficient in reversed(lower):
                 value = builder.fmul(value, args[0], flags=["contract"])
@@ -50,11 +51,11 @@ _erfcx = _polynomial(_erfcx_series(10), _erfcx_series(23))
 
 
 @intrinsic
-def _power_of_two(typing: Any, exponent: Any) -> Any:
+def _power_of_two(typing: IR, exponent: NumbaType) -> IR:
     """``2 ** exponent`` for a whole float, built from its bits."""
     layout = np.finfo(exponent.name)
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def emit(context: IR, builder: IR, signature: IR, args: IR) -> IR:
         bits = ir.IntType(exponent.bitwidth)
         whole = builder.sext(builder.fptosi(args[0], ir.IntType(32)), bits)
         biased = builder.add(whole, bits(layout.maxexp - 1))
@@ -64,11 +65,11 @@ def _power_of_two(typing: Any, exponent: Any) -> Any:
 
 
 @intrinsic
-def _binary_exponent(typing: Any, x: Any) -> Any:
+def _binary_exponent(typing: IR, x: NumbaType) -> IR:
     """The exponent of a positive float, as a float."""
     layout = np.finfo(x.name)
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def emit(context: IR, builder: IR, signature: IR, args: IR) -> IR:
         bits = ir.IntType(x.bitwidth)
         biased = builder.lshr(builder.bitcast(args[0], bits), bits(layout.nmant))
         exponent = builder.sub(biased, bits(layout.maxexp - 1))
@@ -78,7 +79,7 @@ def _binary_exponent(typing: Any, x: Any) -> Any:
 
 
 @step
-def exp_minus(x: Any) -> Any:
+def exp_minus(x: Float) -> Float:
     """``exp(-x)`` for ``x >= 0``. It stops falling at 2**-60, clear of slow subnormal numbers."""
     real = type(x)
     exponent = x * real(-1 / _LN2)
@@ -88,14 +89,14 @@ def exp_minus(x: Any) -> Any:
 
 
 @step
-def log_one_plus(x: Any) -> Any:
+def log_one_plus(x: Float) -> Float:
     """``log(1 + x)`` for ``-1/2 <= x <= 1``."""
     ratio = x / (type(x)(2) + x)
     return ratio * _atanh(ratio * ratio)
 
 
 @step
-def logarithm(x: Any) -> Any:
+def logarithm(x: Float) -> Float:
     """``log(x)`` for a positive, normal ``x``."""
     real = type(x)
     exponent = _binary_exponent(x)
@@ -103,7 +104,7 @@ def logarithm(x: Any) -> Any:
 
 
 @step
-def erfcx(x: Any) -> Any:
+def erfcx(x: Float) -> Float:
     """``exp(x**2) erfc(x)`` for ``x >= 0``."""
     real = type(x)
     inverse = real(1) / (x + real(3))

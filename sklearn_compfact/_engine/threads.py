@@ -12,19 +12,18 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache, partial
-from typing import Any
+from typing import Any, Self
 
 import joblib
 import numba
 import numpy as np
 from numba import prange, types
-from numba._dispatcher import compute_fingerprint
-from numba.core import cgutils
-from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 from threadpoolctl import ThreadpoolController
 
-from .compiler import Kernel, kernel, step
+from .._typing import IR, NumbaType
+from .compiler import kernel, step
+from .numba_internals import Kernel, address_of, call_at, on_stack
 
 # Below this many rows, waking threads and compiling the prange cost more than they save.
 PARALLEL_ROWS = 100_000
@@ -36,7 +35,6 @@ _pool = threading.Lock()
 # Holds the one call that has limited BLAS, with what it is to restore.
 _blas_owner: dict[None, ExitStack] = {}
 _cores = cache(joblib.cpu_count)
-_addresses: dict[tuple[Kernel, bytes], int] = {}
 
 
 @cache
@@ -70,7 +68,6 @@ def serial_blas() -> Iterator[None]:
 
 
 def _in_child() -> None:
-    global_compiler_lock.release()
     _blas_owner.get(None, ExitStack()).close()
     # OpenMP kills a forked child that uses its parent's pool, so such a child stays serial.
     with suppress(ValueError):  # The parent never started a pool.
@@ -79,12 +76,7 @@ def _in_child() -> None:
 
 
 if hasattr(os, "register_at_fork"):
-    # A fork waits for any compilation, whose thread would not live on in the child to end it.
-    os.register_at_fork(
-        before=global_compiler_lock.acquire,
-        after_in_parent=global_compiler_lock.release,
-        after_in_child=_in_child,
-    )
+    os.register_at_fork(after_in_child=_in_child)
 
 
 class ThreadLimit:
@@ -93,53 +85,19 @@ class ThreadLimit:
     def __init__(self, n_threads: int | None) -> None:
         self._n_threads = n_threads
 
-    def __enter__(self) -> None:
+    def __enter__(self) -> Self:
         self._token = _limit.set(self._n_threads)
+        return self
 
     def __exit__(self, *error: object) -> None:
         _limit.reset(self._token)
 
 
-@intrinsic
-def _on_stack(typing: Any, args: Any) -> Any:
-    """A pointer to a tuple, which enters a ``prange`` whatever the tuple holds."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pointer = cgutils.alloca_once(builder, context.get_data_type(args))
-        context.pack_value(builder, args, values[0], pointer)
-        return pointer
-
-    return types.CPointer(args)(args), emit
-
-
-@intrinsic
-def _call(typing: Any, address: Any, pointer: Any) -> Any:
-    """Call the kernel at `address` with the arguments that `pointer` points to."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        form, convention = (types.none, tuple(pointer.dtype)), context.call_conv
-        function = builder.inttoptr(values[0], convention.get_function_type(*form).as_pointer())
-        args = context.unpack_value(builder, pointer.dtype, values[1])
-        convention.call_function(builder, function, *form, cgutils.unpack_tuple(builder, args))
-
-    return types.void(address, pointer), emit
-
-
 @partial(kernel, parallel=True)
 def _on_threads(n_threads: int, address: int, args: tuple[Any, ...]) -> None:
-    pointer = _on_stack(args)
+    pointer = on_stack(args)
     for _ in prange(n_threads):
-        _call(address, pointer)
-
-
-def _address(task_loop: Any, args: tuple[Any, ...]) -> int:
-    key = task_loop, compute_fingerprint(args)  # Thirty times faster than finding the types.
-    if key not in _addresses:
-        # A signature with a return type would be cached apart from that of a direct call.
-        task_loop.compile(kinds := tuple(numba.typeof(args)))
-        compiled = task_loop.overloads[kinds]
-        _addresses[key] = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
-    return _addresses[key]
+        call_at(address, pointer)
 
 
 def run(task_loop: Kernel, n_tasks: int, n_rows: int, *args: Any) -> None:
@@ -150,7 +108,7 @@ def run(task_loop: Kernel, n_tasks: int, n_rows: int, *args: Any) -> None:
         n_threads = min(n_tasks, _limit.get() or default_threads(), numba.config.NUMBA_NUM_THREADS)
     if n_threads > 1 and _pool.acquire(blocking=False):
         try:
-            _on_threads(n_threads, _address(task_loop, args), args)
+            _on_threads(n_threads, address_of(task_loop, args), args)
         finally:
             _pool.release()
     if queue[0] < n_tasks:  # Also if no thread could allocate its scratch, which then raises.
@@ -173,8 +131,8 @@ def run_rows(task_loop: Kernel, n_rows: int, *args: Any) -> None:
 
 
 @intrinsic
-def _fetch_and_increment(typing: Any, counter: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _fetch_and_increment(typing: IR, counter: NumbaType) -> IR:
+    def emit(context: IR, builder: IR, signature: IR, args: IR) -> IR:
         address = context.make_array(counter)(context, builder, args[0]).data
         return builder.atomic_rmw("add", address, context.get_constant(types.int64, 1), "monotonic")
 

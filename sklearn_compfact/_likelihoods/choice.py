@@ -5,14 +5,14 @@ The equations are under "Choices" in docs/model.md.
 """
 
 from functools import cache
-from typing import Any
 
 import numpy as np
 
-from .._data.grouping import Layout
 from .._engine.compiler import step
 from .._engine.elementary import exp_minus, logarithm
-from .._engine.rows import LANES, add_to, number, padded, set_number, store, total, vector
+from .._engine.simd import LANES, add_to, number, padded, set_number, store, total, vector
+from .._observations.layout import Layout
+from .._typing import Float
 
 # The draws of one number fill this many vectors.
 DRAW_VECTORS = 2
@@ -50,9 +50,9 @@ def loser_chances(
     rows: tuple[int, int],
     draws: np.ndarray,
     n_cells: int,
-    slope: Any,
+    slope: Float,
     out: np.ndarray,
-) -> Any:
+) -> Float:
     """Put the chance that each loser had, under each draw, in `out`. Return the mean loss.
 
     `draws` has a row for each cell. `out` gets one for each loser, and needs one to spare.
@@ -75,11 +75,8 @@ def loser_chances(
         for j in range(1, size):
             odds += vector(out, DRAW_VECTORS * j + part) * share[start + j]
         for j in range(size):
-            store(
-                out,
-                DRAW_VECTORS * j + part,
-                vector(out, DRAW_VECTORS * j + part) * share[start + j] / odds,
-            )
+            at = DRAW_VECTORS * j + part
+            store(out, at, vector(out, at) * share[start + j] / odds)
         store(out, DRAW_VECTORS * size + part, odds)
     loss = real(0)
     for t in range(N_DRAWS):
@@ -88,14 +85,14 @@ def loser_chances(
 
 
 @step
-def mean_of(draws: np.ndarray, row: int) -> Any:
+def mean_of(draws: np.ndarray, row: int) -> Float:
     """The mean of one row of draws."""
     both = vector(draws, DRAW_VECTORS * row) + vector(draws, DRAW_VECTORS * row + 1)
     return total(both) * draws.dtype.type(1 / N_DRAWS)
 
 
 @step
-def mean_product(draws: np.ndarray, row: int, other: int) -> Any:
+def mean_product(draws: np.ndarray, row: int, other: int) -> Float:
     """The mean of the product of two rows of draws."""
     both = vector(draws, DRAW_VECTORS * row) * vector(draws, DRAW_VECTORS * other)
     both += vector(draws, DRAW_VECTORS * row + 1) * vector(draws, DRAW_VECTORS * other + 1)
@@ -103,7 +100,7 @@ def mean_product(draws: np.ndarray, row: int, other: int) -> Any:
 
 
 @step
-def add_noise(draws: np.ndarray, cell: int, table: np.ndarray, row: int, scale: Any) -> None:
+def add_noise(draws: np.ndarray, cell: int, table: np.ndarray, row: int, scale: Float) -> None:
     """Add a multiple of one row of `noise` to a cell's draws."""
     for part in range(DRAW_VECTORS):
         values = vector(table, DRAW_VECTORS * (row % N_NOISE_ROWS) + part)
@@ -111,7 +108,7 @@ def add_noise(draws: np.ndarray, cell: int, table: np.ndarray, row: int, scale: 
 
 
 @step
-def set_draws(draws: np.ndarray, cell: int, mean: Any) -> None:
+def set_draws(draws: np.ndarray, cell: int, mean: Float) -> None:
     """Set all of a cell's draws to its mean."""
     for t in range(N_DRAWS):
         set_number(draws, cell * N_DRAWS + t, mean)

@@ -8,8 +8,10 @@ from scipy import special
 
 from .._engine.compiler import step
 from .._engine.elementary import erfcx, exp_minus, log_one_plus, logarithm
+from .._typing import Float
 
 LOGISTIC, PROBIT = 0, 1
+LINKS = {"logistic": LOGISTIC, "probit": PROBIT}
 # The `c` that turns a margin's mean and variance into a probability: exact for the probit.
 FLATTENING = (pi / 8, 1.0)
 # As its variance grows, a margin's chance of winning turns from a sigmoid into a normal curve. This
@@ -39,7 +41,7 @@ def fisher_information(link: int, margin: Any) -> Any:
 
 
 @step
-def _logistic(margin: Any, ahead: Any, behind: Any) -> tuple[Any, Any, Any]:
+def _logistic(margin: Float, ahead: Float, behind: Float) -> tuple[Float, ...]:
     odds = exp_minus(margin)
     upset = odds / (type(margin)(1) + odds)
     weight = ahead + behind
@@ -48,7 +50,7 @@ def _logistic(margin: Any, ahead: Any, behind: Any) -> tuple[Any, Any, Any]:
 
 
 @step
-def _probit(margin: Any, ahead: Any, behind: Any) -> tuple[Any, Any, Any]:
+def _probit(margin: Float, ahead: Float, behind: Float) -> tuple[Float, ...]:
     real = type(margin)
     half_square = real(0.5) * margin * margin
     bell, scaled_tail = exp_minus(half_square), erfcx(margin * real(sqrt(0.5)))
@@ -64,8 +66,8 @@ def _probit(margin: Any, ahead: Any, behind: Any) -> tuple[Any, Any, Any]:
 
 @step
 def expected_margin(
-    mean: Any, variance: Any, flattening: Any, sharpening: Any
-) -> tuple[Any, Any, Any]:
+    mean: Float, variance: Float, flattening: Float, sharpening: Float
+) -> tuple[Float, ...]:
     """G: the margin whose link is the mean link of a Gaussian one, and its two derivatives."""
     one = type(mean)(1)
     shrink = one / (one + flattening * variance)
@@ -80,7 +82,7 @@ def expected_margin(
 
 
 @step
-def cross_entropy(link: int, margin: Any, wins: Any, losses: Any) -> tuple[Any, Any, Any]:
+def cross_entropy(link: int, margin: Float, wins: Float, losses: Float) -> tuple[Float, ...]:
     """``-wins log g(margin) - losses log g(-margin)``, its slope and its curvature.
 
     Pass a constant `link`, so that the loop around this has no branch, and vectorises.

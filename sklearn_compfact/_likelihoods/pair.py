@@ -4,14 +4,15 @@ Each row has a Gaussian site on its margin, which stands for one of its votes.
 The equations are under "Pairs" in docs/model.md.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from .._engine.compiler import step
-from .._engine.dense import whole
 from .._engine.elementary import logarithm
-from .._engine.rows import number, set_number
+from .._engine.linalg import whole
+from .._engine.simd import number, set_number
+from .._typing import Float
 from .links import FLATTENING, LOGISTIC, PROBIT, SHARPENING, cross_entropy, expected_margin
 
 # Rows are worked in batches that stay in the first-level cache.
@@ -20,6 +21,9 @@ BATCH = 128
 # do not overlap, and vectorises. The cavity goes in; the rest comes out, for one vote.
 CAVITY_MEAN, CAVITY_VARIANCE, MEMBER_VARIANCE, WINS, LOSSES = range(0, 5 * BATCH, BATCH)
 PRECISION, FORCE, VOTES, BATCH_SIZE = range(5 * BATCH, 9 * BATCH, BATCH)
+
+
+Repeats = tuple[Float, Float]  # the dispersion and the correlation of one user's repeated votes
 
 
 class Totals(NamedTuple):
@@ -37,7 +41,7 @@ def plus(one: Totals, other: Totals) -> Totals:
 
 
 @step
-def effective_votes(weight: Any, repeats: Any) -> Any:
+def effective_votes(weight: Float, repeats: Repeats) -> Float:
     """What one user's `weight` repeats are worth, given their dispersion and correlation."""
     one, (dispersion, correlation) = type(weight)(1), repeats
     votes = max(weight / dispersion, min(weight, one))
@@ -45,7 +49,7 @@ def effective_votes(weight: Any, repeats: Any) -> Any:
 
 
 @step
-def _match_moments(link: int, batch: np.ndarray, size: int, repeats: Any) -> Totals:
+def _match_moments(link: int, batch: np.ndarray, size: int, repeats: Repeats) -> Totals:
     real = batch.dtype.type
     one, flattening = real(1), real(FLATTENING[PROBIT] if link == PROBIT else FLATTENING[LOGISTIC])
     sharpening = real(SHARPENING[PROBIT] if link == PROBIT else SHARPENING[LOGISTIC])
@@ -78,15 +82,13 @@ def _match_moments(link: int, batch: np.ndarray, size: int, repeats: Any) -> Tot
         scale_gradient -= votes * shrink * (omega * mean - beta * of_members)
         scale_hessian += votes * beta * (shrink * mean) ** 2
         repeat_residual += (one - unit) * slope * slope * to_residual
-    sums = loss, scale_gradient, scale_hessian, repeat_residual
-    return Totals(
-        np.float64(sums[0]), np.float64(sums[1]), np.float64(sums[2]), np.float64(sums[3])
-    )
+    wide = np.float64
+    return Totals(wide(loss), wide(scale_gradient), wide(scale_hessian), wide(repeat_residual))
 
 
 @step
 def match_moments(
-    link: int, batch: np.ndarray, mass: np.ndarray, size: int, repeats: Any
+    link: int, batch: np.ndarray, mass: np.ndarray, size: int, repeats: Repeats
 ) -> Totals:
     """Find the sites of a batch of rows from their cavities."""
     for t in range(size):

@@ -1,1 +1,1 @@
-"""Fitted factors under their ids: how they are made, and the questions that they answer."""
+"""A fitted model, and the questions that it answers."""

@@ -1,32 +1,34 @@
 """A fitted model, which answers in codes. The code -1 is an unseen user or item."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from .._data.hashing import sorted_distinct
-from .._data.ids import Column
-from .._data.vocabulary import Vocabulary
 from .._engine.lazy import cached_property
-from .._engine.rows import lanes_of
+from .._engine.simd import lanes_of
 from .._engine.threads import run, run_rows
-from .._solvers.posterior import Population
-from . import predict, top
-from .tables import Catalogue, Cohort
+from .._observations.rows import Rows
+from .._tables.hashing import sorted_distinct
+from .._tables.vocabulary import Vocabulary
+from .._typing import Matrix
+from . import moments, top_n
+from .lookups import Catalogue, Cohort
+from .population import Population
 from .users import Users
 
-_NO_CODES, _NO_KEYS = np.zeros(0, dtype=np.int32), np.zeros(0, dtype=np.int64)
+_NO_KEYS = np.zeros(0, dtype=np.int64)
 
 
 def _best(
-    table: np.ndarray, queries: np.ndarray, chunks: top.Chunks, n: int, *args: Any
+    table: np.ndarray, queries: np.ndarray, chunks: top_n.Chunks, n: int, *args: object
 ) -> tuple[np.ndarray, np.ndarray]:
     scores, items = np.empty((len(queries), n)), np.empty((len(queries), n), dtype=np.int32)
-    n_tasks = -(-len(queries) // top.QUERIES_PER_TASK) if n else 0
+    n_tasks = -(-len(queries) // top_n.QUERIES_PER_TASK) if n else 0
     args = table, queries, chunks, *args, scores, items, lanes_of(chunks.values)
-    run(top.best, n_tasks, len(queries) * len(chunks.values) // 8, *args)
+    run(top_n.best, n_tasks, len(queries) * len(chunks.values) // 8, *args)
     return items, scores
 
 
@@ -42,10 +44,14 @@ class Model:
     cohorts: tuple[Cohort, ...]
 
     @classmethod
-    def of(
-        cls, items: Vocabulary, population: Population, users: Users, keep_seen: bool = True
-    ) -> "Model":
-        return cls(Catalogue(items, population, keep_seen=keep_seen), (Cohort(users, population),))
+    def of(cls, items: Vocabulary, population: Population, users: Users, **rest: Any) -> "Model":
+        """`rest` are the other fields of `Catalogue`."""
+        return cls(Catalogue(items, population, **rest), (Cohort(users, population),))
+
+    def changed(self, **parts: Any) -> "Model":
+        """The same users, with these fields of the catalogue replaced."""
+        catalogue = replace(self.catalogue, **parts)
+        return Model(catalogue, tuple(Cohort(c.users, catalogue.population) for c in self.cohorts))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.catalogue, self.without_users(self.first_users.ids[:0]).cohorts)
@@ -88,13 +94,13 @@ class Model:
         filled = [cohort for cohort in reversed(cohorts) if len(cohort.users)]
         return Model(self.catalogue, tuple(filled or cohorts[:1]))
 
-    def user_codes(self, column: Column) -> np.ndarray:
-        codes, offset = self.first_users.find(column.ids), len(self.first_users)
+    def user_codes(self, ids: np.ndarray) -> np.ndarray:
+        codes, offset = self.first_users.find(ids), len(self.first_users)
         for cohort in self.cohorts[1:]:
-            found = cohort.users.vocabulary.find(column.ids)
+            found = cohort.users.vocabulary.find(ids)
             codes = np.where(found >= 0, found + offset, codes)
             offset += len(cohort.users)
-        return column.spread(codes)
+        return codes
 
     def by_cohort(self, user: np.ndarray) -> Iterator[tuple[Cohort, Any, np.ndarray]]:
         """Each cohort that these users are in, with their positions, and their codes within it."""
@@ -109,58 +115,51 @@ class Model:
             offset += len(cohort.users)
 
     def _predict(
-        self,
-        user: np.ndarray,
-        first: np.ndarray,
-        second: np.ndarray,
-        delta: np.ndarray | None,
-        sampled: bool = False,
+        self, user: np.ndarray, *items: np.ndarray, delta: Matrix = None, sampled: bool = False
     ) -> np.ndarray:
-        common = self.catalogue.common
+        """`moments.predict`, for the utilities of one column of items, or the margins of two."""
+        common, compare = self.catalogue.common, len(items) == 2
         if sampled:
             common = common._replace(offset=common.offset[:0])
-        result = np.empty((1 if len(second) else 2, len(user)))
+        result = np.empty((1 if compare else 2, len(user)))
         for cohort, rows, codes in self.by_cohort(user):
             out = result if len(codes) == len(user) else np.empty((len(result), len(codes)))
-            items = first[rows], second[rows] if len(second) else second
             covariates = np.empty((0, 0), common.members.dtype) if delta is None else delta[rows]
-            args = cohort.known, common, self.catalogue.link, codes, *items, covariates, out
-            run_rows(predict.predict, len(codes), *args, lanes_of(common.members))
+            given = codes, items[0][rows], items[-1][rows], covariates
+            args = cohort.known, common, self.catalogue.link, given, compare, out
+            run_rows(moments.predict, len(codes), *args, lanes_of(common.members))
             if out is not result:
                 result[:, rows] = out
         return result
 
     def utilities(self, user: np.ndarray, item: np.ndarray) -> np.ndarray:
         """The utilities' means and standard deviations. Shape (2, n)."""
-        return self._predict(user, item, _NO_CODES, None)
+        return self._predict(user, item)
 
     def preferences(self, user: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """The margins with all covariates held equal. The link turns them into probabilities."""
-        return self._predict(user, first, second, None)[0]
+        return self._predict(user, first, second)[0]
 
-    def margins(
-        self,
-        user: np.ndarray,
-        first: np.ndarray,
-        second: np.ndarray,
-        delta: np.ndarray | None,
-        sampled: np.ndarray | None,
-    ) -> np.ndarray:
-        """The same at the covariates in `delta`, with the first item in the first position.
+    def margins(self, rows: Rows) -> np.ndarray:
+        """The same for rows in the model's codes, with their covariates and positions.
 
-        Where the loser was `sampled`, they are the margins of such rows, as in the fit.
+        Where the loser was sampled, they are the margins of such rows, as in the fit.
         """
-        population = self.population
-        given = (
-            user,
-            first,
-            second,
-            population.covariates.scaled(delta, 1, len(user), population.mean.dtype),
-        )
-        if sampled is None or population.sampling_offset is None:
-            return self._predict(*given)[0]
-        margin = self._predict(*given, sampled=True)[0]
-        return margin if sampled.all() else np.where(sampled, margin, self._predict(*given)[0])
+        delta = self.population.covariates.scaled(rows, self.population.mean.dtype)
+        predict = partial(self._predict, rows.user, rows.first, rows.second, delta=delta)
+        if rows.sampled is None or self.population.sampling_offset is None:
+            return predict()[0]
+        margin = predict(sampled=True)[0]
+        return margin if rows.sampled.all() else np.where(rows.sampled, margin, predict()[0])
+
+    def user_coefficients(self) -> np.ndarray:
+        """Each user's coefficients, in the covariates' own units."""
+        population, users, covariates = self.population, self.users, self.population.covariates
+        values = users.mean.astype(float) @ population.mean[population.n_items :].T
+        has_cells = np.diff(users.cell_start) > 0
+        places = users.cell_start[1:][has_cells, None] + np.arange(-len(covariates), 0)
+        values[has_cells] += users.quirk[places]
+        return values @ covariates.transform[: len(covariates.names)].T
 
     def best(
         self,
@@ -178,8 +177,8 @@ class Model:
         items, scores = np.empty((len(user), n), np.int32), np.empty((len(user), n))
         for cohort, rows, codes in self.by_cohort(user):
             rules = allowed, keys, keys if banned is None else np.arange(len(user))[rows]
-            cells = cohort.seen if exclude_seen else cohort.known[1:4]
-            found = _best(cohort.queries, codes, self.catalogue.chunks, n, *rules, *cells)
+            cells = cohort.seen if exclude_seen else cohort.quirks
+            found = _best(cohort.queries, codes, self.catalogue.chunks, n, *rules, cells)
             if len(codes) == len(user):
                 return found
             items[rows], scores[rows] = found
@@ -187,7 +186,5 @@ class Model:
 
     def similar(self, item: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
         """The `n` other items with the highest cosine to each known item, and those cosines."""
-        table, chunks = self.catalogue.directions
-        itself = np.arange(len(item)) * len(table) + item, np.arange(len(item))
-        no_cells = _NO_KEYS, _NO_CODES.view(np.uint32), np.zeros((0, 4), table.dtype)
-        return _best(table, item, chunks, n, self.catalogue.everything, *itself, *no_cells)
+        table, chunks, itself = self.catalogue.directions
+        return _best(table, item, chunks, n, self.catalogue.everything, _NO_KEYS, _NO_KEYS, itself)

@@ -1,194 +1,150 @@
-"""A set of fitted users, with all that is kept of each."""
+"""The other half of a fitted model: what is known of each user, and the rows that it rests on."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any
 
 import numpy as np
 
-from .._data.comparisons import Comparisons, starts_of
-from .._data.observations import Rows
-from .._data.vocabulary import Vocabulary
-from .._data.weights import Weighed
-from .._solvers.posterior import Tastes
+from .._engine.stretches import owners, starts_of, stretches
+from .._observations.layout import Layout
+from .._observations.rows import Rows
+from .._observations.weights import Weighed
+from .._tables.vocabulary import Vocabulary
 
 # The member of a cell whose item the model does not know.
 UNSEEN = np.iinfo(np.uint32).max
-Columns = TypeVar("Columns", bound=tuple)
-
-
-def stretches(starts: np.ndarray, picks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Lay the picked stretches end to end. Return their new starts, and their old positions."""
-    sizes = starts[picks + 1] - starts[picks]
-    new_starts = starts_of(sizes)
-    return new_starts, np.repeat(starts[picks] - new_starts[:-1], sizes) + np.arange(new_starts[-1])
-
-
-def _taken(columns: Any, picks: np.ndarray) -> Any:
-    return type(columns)(*(column.take(picks, axis=0) for column in columns))
-
-
-def _joined(parts: Sequence[Any]) -> Any:
-    return type(parts[0])(*map(np.concatenate, zip(*parts, strict=True)))
+# The arrays in which each user has a stretch of entries, under the array of their starts. All
+# others have one entry for each user.
+_STRETCHES = {
+    "cell_start": ("member", "shown", "quirk", "precision", "fit_variance"),
+    "row_start": ("pairs", "mass", "delta", "size", "share"),
+    "covariance_start": ("covariance",),
+}
 
 
 @dataclass(frozen=True, eq=False)
-class Ragged(Generic[Columns]):
-    """Columns in which each user has a stretch of entries."""
+class Users:
+    """Users' ids, beliefs and evidence. A user without cells or rows is known by taste alone."""
 
-    start: np.ndarray  # (n_users + 1,)
-    columns: Columns
-
-    @classmethod
-    def joined(cls, parts: Sequence["Ragged[Columns]"]) -> "Ragged[Columns]":
-        start = starts_of(np.concatenate([np.diff(part.start) for part in parts]))
-        return cls(start, _joined([part.columns for part in parts]))
-
-    def take(self, users: np.ndarray) -> "Ragged[Columns]":
-        start, entries = stretches(self.start, users)
-        return Ragged(start, _taken(self.columns, entries))
-
-    def emptied(self, n_users: int) -> "Ragged[Columns]":
-        """The same columns, with no entries for any of `n_users`."""
-        return Ragged(np.zeros(n_users + 1, np.int64), _taken(self.columns, np.zeros(0, np.intp)))
-
-    def owners(self) -> np.ndarray:
-        """The user of each entry."""
-        return np.repeat(np.arange(len(self.start) - 1, dtype=np.int32), np.diff(self.start))
-
-
-class People(NamedTuple):
-    """A row for each user. The first three are as in `Tastes`."""
-
-    mean: np.ndarray
+    vocabulary: Vocabulary
+    mean: np.ndarray  # (n_users, rank + 1): the slope on the shared score, then the components
     variance: np.ndarray
-    prior_offset: np.ndarray
+    prior_offset: np.ndarray  # what features add to the prior's mean
     weight: np.ndarray  # of all the user's rows, in votes
     tallies: np.ndarray  # these three are as in `Weighed`. A level of 0 is not known.
     level: np.ndarray
     n_people: np.ndarray
 
-    @classmethod
-    def unweighed(
-        cls, mean: np.ndarray, variance: np.ndarray, prior_offset: np.ndarray, weight: np.ndarray
-    ) -> "People":
-        """Users whose rows had no weights."""
-        others, ones = (weight - 1).clip(0), np.ones(len(weight))
-        tallies = np.column_stack([weight - others, others, others])
-        return cls(mean, variance, prior_offset, weight, tallies, ones, ones)
-
-
-class Cells(NamedTuple):
-    """Each user's items in ascending order, then any unseen ones, then the covariates."""
-
+    # Each user's items in ascending order, then any unseen ones, then the covariates.
+    cell_start: np.ndarray
     member: np.ndarray
     shown: np.ndarray  # False for an item that was only ever a sampled loser
-    quirk: np.ndarray  # these three are as in `CellBeliefs`
-    precision: np.ndarray
-    fit_variance: np.ndarray
+    quirk: np.ndarray  # its mean
+    precision: np.ndarray  # of the evidence on the utility
+    fit_variance: np.ndarray  # of the part of the utility that the taste explains
 
-
-class History(NamedTuple):
-    """Each user's rows as in `Rows`, but with places among the user's cells for items."""
-
-    pairs: np.ndarray
-    mass: np.ndarray
+    # The rows as `Layout` has them. The default solver keeps none for one global ranking.
+    row_start: np.ndarray
+    pairs: np.ndarray  # (n_rows, 2)
+    mass: np.ndarray  # (n_rows, 2)
     delta: np.ndarray
     size: np.ndarray
     share: np.ndarray
 
+    # For each user with joint cells, the lower triangle of the covariance of the taste and then the
+    # cells' utilities, row by row.
+    covariance_start: np.ndarray
+    covariance: np.ndarray
 
-class Triangle(NamedTuple):
-    values: np.ndarray  # as in `Tastes.covariance`
-
-
-@dataclass(frozen=True, eq=False)
-class Users:
-    """Users' ids, beliefs and evidence. A user without cells or history is known by taste alone."""
-
-    vocabulary: Vocabulary
-    people: People
-    cells: Ragged[Cells]
-    history: Ragged[History]  # empty under one global ranking, which has no use for it
-    covariance: Ragged[Triangle]
+    @classmethod
+    def by_taste(
+        cls, ids: Vocabulary, mean: np.ndarray, n_covariates: int, **known: Any
+    ) -> "Users":
+        """Users with exactly these tastes, and nothing else but the fields that are `known`."""
+        n, real = len(mean), mean.dtype
+        none, nowhere = np.zeros(0, real), np.zeros(n + 1, np.int64)
+        # Fresh zeros take no memory until they are written to.
+        tastes = mean, np.zeros(mean.shape, real), np.zeros(mean.shape, real)
+        weights = np.zeros(n), np.zeros((n, 3)), np.ones(n), np.ones(n)
+        cells = nowhere, np.zeros(0, np.uint32), np.zeros(0, bool), none, none, none
+        rows = np.zeros((0, 2), np.uint32), none.reshape(0, 2), none.reshape(0, n_covariates)
+        history = nowhere, *rows, np.zeros(0, np.int32), none
+        return replace(cls(ids, *tastes, *weights, *cells, *history, nowhere, none), **known)
 
     @classmethod
     def of(
-        cls,
-        ids: Vocabulary,
-        tastes: Tastes,
-        data: Comparisons,
-        shown: np.ndarray,
-        personal: bool,
-        weighed: Weighed,
+        cls, ids: Vocabulary, layout: Layout, shown: np.ndarray, weighed: Weighed, keep_rows: bool
     ) -> "Users":
-        """The solver's users under their ids. It shares the arrays of `data`."""
-        layout, dtype = data.layout, data.dtype
-        # Fresh zeros take no memory until they are written to.
-        beliefs = tastes.cells or [np.zeros(data.n_cells, dtype)] * 3
-        choices = data.choices or (np.zeros(data.n_rows, np.int32), np.zeros(data.n_rows, dtype))
-        rows = layout.pairs.reshape(-1, 2), layout.mass.reshape(-1, 2), layout.delta, *choices[:2]
-        history = Ragged(layout.row_start, History(*rows))
-        covariance = Ragged(np.zeros(len(ids) + 1, np.int64), Triangle(np.zeros(0, dtype)))
-        if tastes.covariance_start is not None and tastes.covariance is not None:
-            covariance = Ragged(tastes.covariance_start, Triangle(tastes.covariance))
-        return cls(
-            ids,
-            People(
-                tastes.mean, tastes.variance, tastes.prior_offset, data.user_weight, *weighed[1:]
-            ),
-            Ragged(layout.cell_start, Cells(layout.cell_item, shown, *beliefs)),
-            history if personal else history.emptied(len(ids)),
-            covariance,
-        )
+        """Users who follow the shared score, with their evidence. It shares `layout`'s arrays."""
+        real, n_rows = layout.dtype, layout.n_rows
+        known = {"weight": layout.user_weight(), "tallies": weighed.tallies, "level": weighed.level}
+        known.update(n_people=weighed.n_people, shown=shown)
+        known.update(cell_start=layout.cell_start, member=layout.cell_item)
+        known.update(dict.fromkeys(_STRETCHES["cell_start"][2:], np.zeros(len(shown), real)))
+        if keep_rows:
+            size, share, *_ = layout.choices or (np.zeros(n_rows, np.int32), np.zeros(n_rows, real))
+            known.update(row_start=layout.row_start, delta=layout.delta, size=size, share=share)
+            known.update(pairs=layout.pairs.reshape(-1, 2), mass=layout.mass.reshape(-1, 2))
+        return cls.by_taste(ids, np.ones((len(ids), 1), real), layout.n_covariates, **known)
+
+    def __len__(self) -> int:
+        return len(self.weight)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """All of them, with sizes in place of starts, so that those of two sets can be joined."""
+        arrays = {name: part for name, part in vars(self).items() if name != "vocabulary"}
+        return arrays | {name: arrays[name][1:] - arrays[name][:-1] for name in _STRETCHES}
+
+    @classmethod
+    def from_arrays(cls, ids: Vocabulary, arrays: dict[str, np.ndarray]) -> "Users":
+        """The inverse of `arrays`."""
+        return cls(ids, **arrays | {name: starts_of(arrays[name]) for name in _STRETCHES})
 
     @classmethod
     def merged(cls, parts: Sequence["Users"]) -> "Users":
         """All the users of `parts`. Where several hold a user, the last one counts."""
         if len(parts) == 1:
             return parts[0]
-        vocabulary = Vocabulary.union(*(part.vocabulary.ids for part in parts))
-        picks, offset = np.empty(len(vocabulary), dtype=np.int64), 0
+        ids = Vocabulary.union(*(part.vocabulary.ids for part in parts))
+        picks, offset = np.empty(len(ids), dtype=np.int64), 0
         for part in parts:
-            picks[vocabulary.find(part.vocabulary.ids)] = offset + np.arange(len(part))
+            picks[ids.find(part.vocabulary.ids)] = offset + np.arange(len(part))
             offset += len(part)
-        whole = cls(
-            vocabulary,
-            _joined([part.people for part in parts]),
-            Ragged.joined([part.cells for part in parts]),
-            Ragged.joined([part.history for part in parts]),
-            Ragged.joined([part.covariance for part in parts]),
-        )
-        return whole if np.array_equal(picks, np.arange(offset)) else whole.take(picks, vocabulary)
+        each = [part.arrays() for part in parts]
+        whole = cls.from_arrays(ids, {k: np.concatenate([a[k] for a in each]) for k in each[0]})
+        return whole if np.array_equal(picks, np.arange(offset)) else whole.take(picks, ids)
 
-    def __len__(self) -> int:
-        return len(self.people.weight)
+    def take(self, picks: np.ndarray, ids: Vocabulary | None = None) -> "Users":
+        """The users at these codes, which must ascend unless they are given new `ids`."""
+        left, taken = dict(vars(self)), {}
+        vocabulary = left.pop("vocabulary")
+        for start, names in _STRETCHES.items():
+            taken[start], entries = stretches(left.pop(start), picks)
+            taken.update((name, left.pop(name).take(entries, 0)) for name in names)
+        taken.update((name, part.take(picks, 0)) for name, part in left.items())
+        return Users(Vocabulary(vocabulary.ids[picks]) if ids is None else ids, **taken)
 
-    def take(self, picks: np.ndarray, vocabulary: Vocabulary | None = None) -> "Users":
-        """The users at these codes, which must ascend unless they are given new ids."""
-        if vocabulary is None:
-            vocabulary = Vocabulary(self.vocabulary.ids[picks])
-        ragged = self.cells.take(picks), self.history.take(picks), self.covariance.take(picks)
-        return Users(vocabulary, _taken(self.people, picks), *ragged)
-
-    def others(self, vocabulary: Vocabulary, people: People) -> "Users":
-        """Users of the same model who are known by their tastes alone."""
-        n = len(vocabulary)
-        empty = self.cells.emptied(n), self.history.emptied(n), self.covariance.emptied(n)
-        return Users(vocabulary, people, *empty)
+    def with_tastes(self, mean: np.ndarray) -> "Users":
+        """The same users with exactly these tastes."""
+        variance, offset = np.zeros((2, *mean.shape), mean.dtype)
+        return replace(self, mean=mean, variance=variance, prior_offset=offset)
 
     def without_cells(self) -> "Users":
         """The same users with nothing kept of their comparisons."""
-        people = self.people._replace(weight=np.zeros(len(self)), tallies=np.zeros((len(self), 3)))
-        return self.others(self.vocabulary, people)
+        kept = {k: getattr(self, k) for k in ("variance", "prior_offset", "level", "n_people")}
+        return Users.by_taste(self.vocabulary, self.mean, self.delta.shape[1], **kept)
 
     def recoded(self, codes: np.ndarray) -> "Users":
         """The same users after the members have moved to `codes`, in the same order."""
-        cells = self.cells.columns
-        member = np.append(codes, UNSEEN).astype(np.uint32).take(cells.member, mode="clip")
-        return replace(self, cells=Ragged(self.cells.start, cells._replace(member=member)))
+        member = np.append(codes, UNSEEN).astype(np.uint32).take(self.member, mode="clip")
+        return replace(self, member=member)
 
     def rows(self) -> Rows:
-        """The history, with cells for items, numbered across all users."""
-        user, history = self.history.owners(), self.history.columns
-        return Rows(user, history.pairs + self.cells.start[user, None], *history[1:])
+        """The history. Its items are the cells, numbered across all users."""
+        user, weight = owners(self.row_start), self.mass.sum(axis=1, dtype=np.float64)
+        first, second = (self.pairs + self.cell_start[user, None]).T
+        won = self.mass[:, 0] / np.where(weight, weight, 1)
+        cells = Vocabulary(np.arange(len(self.member)))
+        rows = Rows(self.vocabulary, cells, user, first, second, won, weight)
+        return replace(rows, delta=self.delta, size=self.size, share=self.share)

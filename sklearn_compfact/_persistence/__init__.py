@@ -5,22 +5,23 @@ import os
 import shutil
 import uuid
 import zipfile
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .._data.schema import Schema
+from .._base import fitted_attributes
 from .._estimator import PairwiseMatrixFactorization
 from .._estimator_cv import PairwiseMatrixFactorizationCV
-from .._features import features_from_state, features_to_state
-from .._fitted import model_of
-from .._parameters import check_choice, check_count, check_flag
+from .._snapshot import own_estimator, snapshot_of
 from .._solvers.contract import Record
+from .._typing import Estimator
+from .._validation import check_choice, check_count
 from ..model_selection import UserItemKFold, UserStratifiedKFold
-from . import format1, format2, format3
-from .entries import Entries, require
+from . import format1, format2, format3, keys
+from .archive import Archive, require
+from .keys import fields_in, written
+from .saved_features import features_from_state, features_to_state
 
 FORMAT, VERSION = "sklearn_compfact", 3
 _READERS = {1: format1.read_model, 2: format2.read_model, 3: format3.read_model}
@@ -45,9 +46,9 @@ def _as_json(name: str, value: Any) -> Any:
     return [np.asarray(part).tolist() for part in value]
 
 
-def _from_json(name: str, value: Any, entries: Entries) -> Any:
+def _from_json(name: str, value: Any, archive: Archive) -> Any:
     if name in _FEATURES:
-        return features_from_state(value, entries.arrays)
+        return features_from_state(value, archive.arrays)
     if name == "dtype":
         return np.dtype(check_choice(name, value, ("float32", "float64"))).type
     if isinstance(value, dict):
@@ -57,7 +58,7 @@ def _from_json(name: str, value: Any, entries: Entries) -> Any:
     return value
 
 
-def _contents(estimator: Any) -> dict[str, Any]:
+def _contents(estimator: Estimator) -> dict[str, Any]:
     selects = isinstance(estimator, PairwiseMatrixFactorizationCV)
     kind = PairwiseMatrixFactorizationCV if selects else PairwiseMatrixFactorization
     parameters: dict[str, Any] = {}
@@ -73,25 +74,27 @@ def _contents(estimator: Any) -> dict[str, Any]:
         "version": VERSION,
         "estimator": kind.__name__,
         "parameters": parameters,
-        "record": asdict(estimator._record),
-        "columns": estimator._schema._asdict(),
+        "record": written(estimator._record, keys.RECORD),
     }
     if selects:
-        header["n_components"] = estimator.n_components_
-        header["cv_results"] = {
-            name: column.tolist() for name, column in estimator.cv_results_.items()
-        }
-    format3.write_model(model_of(estimator), Entries(header, arrays))
+        results = {name: column.tolist() for name, column in estimator.cv_results_.items()}
+        header.update(n_components=estimator.n_components_, cv_results=results)
+    format3.write_model(estimator._fitted, Archive(header, arrays))
     return {"header": np.frombuffer(json.dumps(header).encode(), dtype=np.uint8), **arrays}
 
 
-def save(estimator: Any, path: str | os.PathLike[str]) -> None:
+def save(estimator: Estimator, path: str | os.PathLike[str]) -> None:
     """Write a fitted estimator to one file, which holds no pickle.
 
     The file is replaced in one step: if saving fails, an earlier file stays as it was. A
     read-only file is not replaced.
+
+    Parameters
+    ----------
+    estimator : fitted estimator of this package
+    path : str or path
     """
-    model_of(estimator)
+    snapshot_of(estimator := own_estimator(estimator))
     with estimator._writing():
         contents, target = _contents(estimator), Path(path).resolve()
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
@@ -111,26 +114,24 @@ def save(estimator: Any, path: str | os.PathLike[str]) -> None:
         draft.unlink(missing_ok=True)
 
 
-def _read_estimator(entries: Entries) -> Any:
-    header = entries.header
-    parameters = {n: _from_json(n, value, entries) for n, value in header["parameters"].items()}
+def _read_estimator(archive: Archive) -> Any:
+    header = archive.header
+    parameters = {n: _from_json(n, value, archive) for n, value in header["parameters"].items()}
     estimator = _ESTIMATORS[header["estimator"]](**parameters)
-    model = _READERS[header["version"]](entries)
-    columns = header.get("columns", Schema()._asdict())  # Format 1 has none.
-    require(all(isinstance(name, str | None) for name in columns["names"]), "columns is malformed")
-    schema = Schema(tuple(columns["names"]), check_flag("framed", columns["framed"]))
-    require(schema.covariates == model.population.covariates.names, "columns has other covariates")
-    estimator.__dict__.update(estimator._attributes(model, Record(**header["record"]), schema))
+    record = Record(**fields_in(header["record"], keys.RECORD))
+    estimator.__dict__.update(fitted_attributes(_READERS[header["version"]](archive), record))
     if isinstance(estimator, PairwiseMatrixFactorizationCV):
         estimator.n_components_ = header["n_components"]
-        estimator.cv_results_ = {
-            name: np.array(column) for name, column in header["cv_results"].items()
-        }
+        estimator.cv_results_ = {name: np.array(v) for name, v in header["cv_results"].items()}
     return estimator
 
 
 def load(path: str | os.PathLike[str]) -> Any:
     """Read an estimator that `save` wrote. Nothing in the file is run as code.
+
+    Parameters
+    ----------
+    path : str or path
 
     Raises
     ------
@@ -142,16 +143,14 @@ def load(path: str | os.PathLike[str]) -> Any:
         try:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
                 # A compressed entry could expand without limit.
-                entries = zipfile.ZipFile(file).infolist()
-                require(
-                    all(e.compress_type == zipfile.ZIP_STORED for e in entries), "it is compressed"
-                )
+                methods = {entry.compress_type for entry in zipfile.ZipFile(file).infolist()}
+                require(methods <= {zipfile.ZIP_STORED}, "it is compressed")
                 header = json.loads(arrays["header"].tobytes())
                 require(header["format"] == FORMAT, "its header names another format")
                 version = check_count("its version", header["version"], 1)
                 if version <= VERSION:
                     problem = "is damaged or inconsistent"
-                    return _read_estimator(Entries(header, dict(arrays)))
+                    return _read_estimator(Archive(header, dict(arrays)))
         except Exception as error:  # Damaged bytes surface as many kinds of error.
             raise ValueError(f"{path} {problem}: {error}") from error
     raise ValueError(

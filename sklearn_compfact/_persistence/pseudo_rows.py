@@ -1,11 +1,13 @@
 """Rows that say what a format 1 file knows of each cell. See "Format 1" in docs/files.md."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from .._data.comparisons import starts_of
+from .._engine.stretches import owners, starts_of, stretches
 from .._likelihoods.links import fisher_information, probability
 from .._model.model import Model
-from .._model.users import Cells, History, Ragged, stretches
+from .._model.users import Users
 
 # A ring holds cells together less firmly than the rows that it stands for. With this much more
 # curvature than the file's, a refit moved users least, over votes, rankings and clicks.
@@ -39,16 +41,15 @@ def _flows(user: np.ndarray, force: np.ndarray, order: np.ndarray) -> tuple[np.n
 
 
 def _block(
-    model: Model, first_user: int, cells: Ragged[Cells], force: np.ndarray
+    model: Model, first_user: int, users: Users, force: np.ndarray
 ) -> tuple[np.ndarray, ...]:
     """Some users' numbers of rows, and the pairs and masses of those."""
-    link, start = model.population.link, cells.start
-    user, item = cells.owners(), cells.columns.member.astype(np.int32)
+    link, start = model.population.link, users.cell_start
+    user, item = owners(start), users.member.astype(np.int32)
 
     def chances(pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        margin = model.preferences(
-            first_user + user[pairs[:, 0]], item[pairs[:, 0]], item[pairs[:, 1]]
-        )
+        first, second = pairs.T
+        margin = model.preferences(first_user + user[first], item[first], item[second])
         margin = margin.clip(-_FARTHEST[link], _FARTHEST[link])
         return probability(link, margin), fisher_information(link, margin)
 
@@ -62,37 +63,35 @@ def _block(
     # The rest of the curvature comes from a ring of rows that end as predicted, and so do not pull.
     cell = np.arange(len(user))
     used = np.bincount(wins.ravel(), (won * information).repeat(2), len(user))
-    left = (_STIFFENING * cells.columns.precision - used).clip(0)
+    left = (_STIFFENING * users.precision - used).clip(0)
     ring = np.column_stack([cell, np.where(cell + 1 < start[user + 1], cell + 1, start[user])])
     chance, information = chances(ring)
     weight = np.sqrt(left * left[ring[:, 1]]) / (2 * information) * (cell != ring[:, 1])
 
     pairs = np.vstack([wins, ring])
-    mass = np.column_stack(
-        [np.append(won, weight * chance), np.append(0 * won, weight * (1 - chance))]
-    )
+    mass = np.block([[won, weight * chance], [0 * won, weight * (1 - chance)]]).T
     owner = user[pairs[:, 0]]
     order = np.argsort(owner, kind="stable")
-    return (
-        np.bincount(owner, minlength=len(start) - 1),
-        (pairs - start[owner, None]).astype(np.uint32).take(order, axis=0),
-        mass.astype(force.dtype).take(order, axis=0),
-    )
+    pairs, mass = (pairs - start[owner, None]).astype(np.uint32), mass.astype(force.dtype)
+    return np.bincount(owner, minlength=len(users)), pairs.take(order, 0), mass.take(order, 0)
 
 
-def pseudo_rows(model: Model, cells: Ragged[Cells], force: np.ndarray) -> Ragged[History]:
-    """Rows from which a refit finds about the same users. Every cell is in one.
+def with_pseudo_rows(model: Model, users: Users, force: np.ndarray) -> Users:
+    """The model's users, with rows from which a refit finds them again. Every cell is in one.
 
-    `cells` are those of items, and `force` is the log-likelihood's gradient in their utilities.
+    `users` are the same with the cells of items alone, and `force` is the log-likelihood's gradient
+    in the utilities of those.
     """
-    firsts = np.unique(np.searchsorted(cells.start, np.arange(0, len(force), _BLOCK), "right") - 1)
-    blocks = np.split(np.arange(len(cells.start) - 1), firsts[1:])
+    start = users.cell_start
+    firsts = np.unique(np.searchsorted(start, np.arange(0, len(force), _BLOCK), "right") - 1)
     parts = [
-        _block(model, int(users[0]), cells.take(users), force[stretches(cells.start, users)[1]])
-        for users in blocks
+        _block(model, int(codes[0]), users.take(codes), force[stretches(start, codes)[1]])
+        for codes in np.split(np.arange(len(users)), firsts[1:])
     ]
     sizes, pairs, mass = map(np.concatenate, zip(*parts, strict=True))
     n_rows, real = len(pairs), force.dtype
-    delta = np.zeros((n_rows, len(model.population.covariates)), real)
-    history = History(pairs, mass, delta, np.zeros(n_rows, np.int32), np.zeros(n_rows, real))
-    return Ragged(starts_of(sizes), history)
+    users = replace(model.users, row_start=starts_of(sizes), pairs=pairs, mass=mass)
+    delta = np.zeros((n_rows, users.delta.shape[1]), real)
+    return replace(
+        users, delta=delta, size=np.zeros(n_rows, np.int32), share=np.zeros(n_rows, real)
+    )

@@ -1,1 +1,1 @@
-"""The three solvers. Each takes encoded comparisons and returns factors."""
+"""From observations to a model: the three solvers, and `fold_in`."""

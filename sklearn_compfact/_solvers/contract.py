@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from .posterior import Population, Tastes
+from .._model.model import Model
+from .._model.population import Population
+from .._model.users import Users
+from .._typing import Precision
 
 
 @dataclass(frozen=True)
@@ -20,9 +22,8 @@ class Settings:
     max_iter: int
     tol: float | None
     seed: int
-    personal: bool = True  # False for one global ranking, which has no quirks either
     solver: str = "variational"
-    dtype: Any = np.float32
+    dtype: Precision = np.float32
     spectral: bool = True
     alpha: float | None = None
     learning_rate: float | None = None
@@ -30,16 +31,10 @@ class Settings:
     incoherence: float | None = None
     project: bool = True
 
-    def can_start_from(self, population: Population) -> bool:
-        return (self.link, self.item_bias) == (population.link, population.item_bias)
-
-
-@dataclass(frozen=True)
-class Factors:
-    """A fitted model, or the start of a fit, in the order of the codes."""
-
-    population: Population
-    tastes: Tastes
+    @property
+    def personal(self) -> bool:
+        """False for one global ranking, which has no quirks either."""
+        return self.rank > 0
 
 
 @dataclass(frozen=True)
@@ -52,5 +47,7 @@ class Record:
     trouble: str = ""  # why it did not converge, if not for want of iterations
 
 
-# Called after each iteration with the objective and a way to get the factors; True stops the fit.
-Report = Callable[[float, Callable[[], Factors]], bool]
+Fit = tuple[Population, Users]
+# Called after each iteration with the objective and a way to get the result; True stops the fit.
+Report = Callable[[float, Callable[[], Fit]], bool]
+Observer = Callable[[float, Callable[[], Model]], bool]

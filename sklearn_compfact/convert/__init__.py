@@ -1,7 +1,10 @@
 """Users' tables to ``(X, y, sample_weight, groups)``.
 
-A table is a pandas, polars or pyarrow table, or a dict of columns. These are functions because a
-pipeline step cannot change the number of rows. No row is dropped without a warning.
+A table is a pandas, polars or pyarrow table, a dict of columns, an array or a list of rows. One
+without column names holds the columns that the call names, in the order of its parameters.
+
+These are functions because a pipeline step cannot change the number of rows. No row is dropped
+without a warning.
 """
 
 from ._choices import from_best_worst, from_choices

@@ -1,30 +1,30 @@
 """Picks from a shown set: the best, or the best and the worst."""
 
-from typing import Any
-
 import numpy as np
 
-from .._data.ids import Column, is_blank, read_ids
-from ._entries import Entries, flatten, repeated_item, repeats, row_entries, row_lists
+from .._tables.entries import Entries, flat_lists, repeated_item, repeats, row_entries, row_lists
+from .._tables.ids import IdColumn, read_ids
+from .._tables.offers import covariate_names, read_offers, with_none_chosen
+from .._tables.table import Table, width_of_rows
+from .._tables.values import blank_cells, is_blank, listed, refuse_first
+from .._typing import Ids, Name, Names, Seed, TableLike
 from ._expanding import to_pairs
-from ._offers import read_offers, with_none_chosen
 from ._result import Pairs
-from ._source import Source, blank_cells, covariate_names, listed, rows_as_columns
 
 
-def _single(shown: Any) -> Any:
+def _single(shown: Names) -> Name:
     """`shown` if it is one column. In several, a blank is an empty position."""
     return None if isinstance(shown, list | tuple) else shown
 
 
-def _shown_lists(source: Source, user: Any, shown: Any) -> tuple[Entries, np.ndarray]:
+def _shown_lists(table: Table, user: Name, shown: Names) -> tuple[Entries, np.ndarray]:
     """The entries of a table with one occasion a row, and the row of each."""
-    lists, name = row_lists(source, shown)
-    rows, items, _ = flatten(lists)
-    return row_entries(source.ids(user), rows, items, np.zeros(len(rows)), name), rows
+    lists, name = row_lists(table, shown)
+    rows, items, _ = flat_lists(lists)
+    return row_entries(table.ids(user), rows, items, np.zeros(len(rows)), name), rows
 
 
-def _picked(entries: Entries, rows: np.ndarray, picks: Column, none: Any = None) -> np.ndarray:
+def _picked(entries: Entries, rows: np.ndarray, picks: IdColumn, none: Ids = None) -> np.ndarray:
     """Which entries their row picks. A pick other than `none` must be among the items shown."""
     codes = {item: code for code, item in enumerate(entries.item.ids.tolist())}
     distinct = picks.ids.tolist()
@@ -32,49 +32,46 @@ def _picked(entries: Entries, rows: np.ndarray, picks: Column, none: Any = None)
     picked = entries.item.codes == code[rows]
     found = np.array([pick == none for pick in distinct])[picks.codes]
     found[rows[picked]] = True
-    if not found.all():
-        row = found.argmin()
-        raise ValueError(
-            f"{picks.place.at(row)}: {distinct[picks.codes[row]]!r} is not among the items shown."
-        )
+    fault = "is not among the items shown."
+    refuse_first(~found, picks.place, lambda row: f"{picks.values.item(row)!r} {fault}")
     return picked
 
 
 def _marked_offers(
-    source: Source,
-    columns: tuple[Any, Any, Any, Any],
-    names: list[Any],
+    table: Table,
+    columns: tuple[Name, ...],
+    names: list[Name],
     marks: tuple[int, ...],
     blanks: str,
-    none: Any = None,
+    none: Ids = None,
 ) -> Entries:
     """The entries of a long table, with the column `chosen` as their values."""
     user, shown, chosen, occasion = columns
-    if source.name(chosen) in map(source.name, names):
+    if table.name(chosen) in map(table.name, names):
         raise ValueError(f"{chosen!r} is the outcome, so it cannot be a covariate.")
-    source.skip_blanks(blanks, user, chosen, occasion, shown, *names)
-    entries = read_offers(source, user, shown, occasion, names, none)
-    return entries._replace(value=source.marks(chosen, marks))
+    table.skip_blanks(blanks, user, chosen, occasion, shown, *names)
+    entries = read_offers(table, user, shown, occasion, names, none)
+    return entries._replace(value=table.marks(chosen, marks))
 
 
 def from_choices(
-    data: Any,
-    user: Any = "user",
-    shown: Any = "shown",
-    chosen: Any = "chosen",
+    data: TableLike,
+    user: Name = "user",
+    shown: Names = "shown",
+    chosen: Name = "chosen",
     *,
-    occasion: Any = None,
-    covariates: Any = None,
-    none: Any = None,
+    occasion: Name = None,
+    covariates: Names = None,
+    none: Ids = None,
     blanks: str = "error",
     binary: bool = False,
-    random_state: Any = None,
+    random_state: Seed = None,
 ) -> Pairs:
     """Let the chosen item beat each other item shown with it. A choice is one answer.
 
     Parameters
     ----------
-    data : frame, dict of columns, or list of (user, shown, chosen)
+    data : table, such as a list of (user, shown, chosen)
     user : column name
     shown : column name or list of them
         A column of lists, or a column for each position, where a blank is an empty position.
@@ -113,25 +110,24 @@ def from_choices(
             'none cannot go with blanks="skip": where the chosen row is skipped, it would seem '
             "that nothing was chosen. Drop the occasions with blanks first."
         )
-    if isinstance(data, list | tuple):
-        user, shown, chosen = data = rows_as_columns(data, "user", "shown", "chosen")
-    source, declined = Source(data), np.zeros(1, bool)
+    table = Table.with_columns(data, user, shown, chosen, occasion, names)
+    declined = np.zeros(1, bool)
     if occasion is not None:
         columns = user, shown, chosen, occasion
-        entries = _marked_offers(source, columns, names, (0, 1), blanks, none)
+        entries = _marked_offers(table, columns, names, (0, 1), blanks, none)
         several = (np.bincount(entries.group, entries.value) > 1)[entries.group]
         # Equal offers do occur in random designs, but two that are both chosen are a doubled row.
         twins = repeats(entries, *entries.covariates.values(), among=several & (entries.value > 0))
         if names and len(twins):
             raise repeated_item(entries, twins[0], "is chosen twice at the same covariates")
     else:
-        source.skip_blanks(blanks, user, chosen, _single(shown))
-        entries, rows = _shown_lists(source, user, shown)
-        picks, blank = source.values(chosen), np.zeros(source.n_rows, bool)
+        table.skip_blanks(blanks, user, chosen, _single(shown))
+        entries, rows = _shown_lists(table, user, shown)
+        picks, blank = table.values(chosen), np.zeros(table.n_rows, bool)
         if none is not None:
             blank = blank_cells(picks)
             picks = [none if is_blank(pick) else pick for pick in listed(picks)]
-        picks = read_ids(picks, source.place(chosen))
+        picks = read_ids(picks, table.place(chosen))
         entries.value[_picked(entries, rows, picks, none) & ~blank[rows]] = 1
         declined = np.zeros(len(entries.owner), bool)
         declined[entries.group] = (picks.spread(picks.ids == none) & ~blank)[rows]
@@ -141,18 +137,18 @@ def from_choices(
 
 
 def from_best_worst(
-    data: Any,
-    user: Any = "user",
-    shown: Any = "shown",
-    chosen: Any = "chosen",
+    data: TableLike,
+    user: Name = "user",
+    shown: Names = "shown",
+    chosen: Name = "chosen",
     *,
-    occasion: Any = None,
-    best: Any = None,
-    worst: Any = None,
-    covariates: Any = None,
+    occasion: Name = None,
+    best: Name = None,
+    worst: Name = None,
+    covariates: Names = None,
     blanks: str = "error",
     binary: bool = False,
-    random_state: Any = None,
+    random_state: Seed = None,
 ) -> Pairs:
     """Read best-worst (MaxDiff) tasks. A task is one answer.
 
@@ -160,7 +156,7 @@ def from_best_worst(
 
     Parameters
     ----------
-    data : frame, dict of columns, or list of (user, shown, best, worst)
+    data : table, such as a list of (user, shown, best, worst)
         A table is long by default, with a row for each item shown; `best` and `worst` make it wide.
     user : column name
     shown : column name or list of them
@@ -185,26 +181,26 @@ def from_best_worst(
     >>> from_best_worst([("u", ["a", "b", "c", "d"], "b", "a")]).X[["first", "second"]].tolist()
     [('b', 'c'), ('b', 'd'), ('b', 'a'), ('c', 'a'), ('d', 'a')]
     """
-    if isinstance(data, list | tuple):
-        user, shown, best, worst = data = rows_as_columns(data, "user", "shown", "best", "worst")
-    source, names = Source(data), covariate_names(covariates)
+    names = covariate_names(covariates)
+    if all(name is None for name in (best, worst, occasion)) and width_of_rows(data) == 4:
+        best, worst = "best", "worst"
+    marks = (chosen, occasion, names) if best is None and worst is None else (best, worst)
+    table = Table.with_columns(data, user, shown, *marks)
     if shown is None:
         raise ValueError("shown must name the items: the offers of a task are told apart by them.")
     if best is None and worst is None:
         columns = user, shown, chosen, occasion
-        entries = _marked_offers(source, columns, names, (1, 0, -1), blanks)
+        entries = _marked_offers(table, columns, names, (1, 0, -1), blanks)
         if names and len(twins := repeats(entries)):
             raise repeated_item(entries, twins[0])
     elif best is None or worst is None or occasion is not None or names:
         raise ValueError("A wide table takes both best and worst, and no occasion or covariates.")
     else:
-        source.skip_blanks(blanks, user, best, worst, _single(shown))
-        entries, rows = _shown_lists(source, user, shown)
-        liked, disliked = (_picked(entries, rows, source.ids(name)) for name in (best, worst))
-        if (both := liked & disliked).any():
-            item = entries.item.ids.item(entries.item.codes[both.argmax()])
-            raise ValueError(
-                f"{source.place(worst).at(rows[both.argmax()])}: {item!r} is the best item too."
-            )
+        table.skip_blanks(blanks, user, best, worst, _single(shown))
+        entries, rows = _shown_lists(table, user, shown)
+        liked, disliked = (_picked(entries, rows, table.ids(name)) for name in (best, worst))
+        place, item = entries.item.place._replace(name=table.place(worst).name), entries.item
+        both = liked & disliked
+        refuse_first(both, place, lambda k: f"{item.values.item(k)!r} is the best item too.")
         entries.value[liked], entries.value[disliked] = 1, -1
     return to_pairs(entries, False, None, binary, random_state)

@@ -1,19 +1,19 @@
 """From lists to the rows of ``X``: which pairs, and in which answers."""
 
-from typing import Any
-
 import numpy as np
 
-from .._data.comparisons import starts_of
-from .._data.hashing import factorize, translate
+from .._engine.stretches import starts_of
 from .._engine.threads import run
 from .._limits import MAX_ANSWER_ITEMS, MAX_ROWS, check_limit
-from .._parameters import check_count, check_flag, generator
+from .._settings import generator
+from .._tables.entries import Entries, repeated_item, repeats
+from .._tables.hashing import factorize, translate
+from .._tables.table import warn_of_unused
+from .._typing import Seed
+from .._validation import check_count, check_flag
 from . import _pairing as lists
-from ._entries import Entries, repeated_item, repeats
 from ._pairing import N_TASKS
-from ._result import IDS, Cells, Pairs, build_X, finish, first_answer, taken
-from ._source import warn_of_unused
+from ._result import IDS, Filler, Pairs, build_X, finish, first_answer, taken
 
 
 def _levels(values: np.ndarray) -> tuple[np.ndarray, int]:
@@ -64,7 +64,7 @@ def _with_winners_listed(pairs: Pairs, entries: Entries) -> Pairs:
     return pairs
 
 
-def _difference(values: np.ndarray, first: np.ndarray, second: np.ndarray) -> Cells:
+def _difference(values: np.ndarray, first: np.ndarray, second: np.ndarray) -> Filler:
     return lambda rows: values.take(first[rows]) - values.take(second[rows])
 
 
@@ -72,7 +72,7 @@ def _with_ids(entries: Entries, codes: np.ndarray, groups: np.ndarray, base: int
     """``X`` from positions: of users, and of items or, under covariates, of entries."""
     user, first, second, *answer = codes.T
     items = entries.item.ids
-    named: dict[str, Cells] = {"answer": answer[0].__getitem__} if answer else {}
+    named: dict[str, Filler] = {"answer": answer[0].__getitem__} if answer else {}
     if entries.n_people is not None:
         named["user_count"] = taken(entries.n_people, user)
     if entries.covariates:
@@ -92,7 +92,7 @@ def to_pairs(
     ties: bool,
     max_pairs: int | None,
     binary: bool,
-    random_state: Any,
+    random_state: Seed,
     answers: bool = True,
 ) -> Pairs:
     """All pairs within each list, or an even sample of `max_pairs` of them."""
@@ -109,18 +109,8 @@ def to_pairs(
     lists.gather(entries.group, level, offer, starts.copy(), ordered)
     n_pairs, n_tying = np.empty(n_lists, np.int64), n_ranked * check_flag("ties", ties)
     # Items that share a ranking's last place are only those that were not picked.
-    run(
-        lists.sort,
-        N_TASKS,
-        n_entries,
-        starts,
-        ordered,
-        n_offers,
-        n_tying,
-        not answers,
-        partners,
-        n_pairs,
-    )
+    rules = n_offers, n_tying, not answers
+    run(lists.sort, N_TASKS, n_entries, starts, ordered, *rules, partners, n_pairs)
     if n_pairs.min() < 0:
         raise repeated_item(entries, repeats(entries)[0])
 
@@ -132,25 +122,22 @@ def to_pairs(
     check_limit(n_rows := int(room.sum()), MAX_ROWS, "pairs (set max_pairs)")
     if n_rows:
         warn_of_unused(sizes[room == 0].sum(), "entries of answers that prefer no item to another")
-    luck_starts = starts_of(room * (room < n_pairs))
-    luck, base = rng.random(luck_starts[-1]), 0
+    draw_starts = starts_of(room * (room < n_pairs))
+    draws, base = rng.random(draw_starts[-1]), 0
     if answers:
         tied = np.diff(ordered >> 32) == 0
-        content = [users, items, entries.owner, ordered.astype(np.int32), partners, tied, luck]
+        content = [users, items, entries.owner, ordered.astype(np.int32), partners, tied, draws]
         if entries.covariates:
             content += [entries.item.codes, *entries.covariates.values()]
         base = first_answer(*content)
 
     # The kernel writes integer ids itself. Anything else passes through it as positions.
-    direct = (
-        users.dtype == items.dtype == np.int64
-        and not entries.covariates
-        and entries.n_people is None
-    )
+    is_plain = not entries.covariates and entries.n_people is None
+    direct = is_plain and users.dtype == items.dtype == np.int64
     labels = (users[entries.owner], items) if direct else (entries.owner, np.arange(n_offers))
     X = np.empty((n_rows, 3 + answers), np.int64)
     y, weight, groups = rest = np.empty(n_rows), np.empty(n_rows), np.empty(n_rows, np.int64)
-    plan = n_pairs, starts_of(room), luck_starts, luck
+    plan = n_pairs, starts_of(room), draw_starts, draws
     run(lists.pair, N_TASKS, n_rows, starts, ordered, partners, *plan, *labels, base, X, *rest)
     if entries.covariates:
         X, y, weight, groups = _with_winners_listed(Pairs(X, y, weight, groups), entries)

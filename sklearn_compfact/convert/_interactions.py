@@ -1,21 +1,46 @@
 """Clicks, plays and purchases."""
 
-from typing import Any
-
 import numpy as np
 import scipy.sparse
 
-from .._data.comparisons import starts_of
-from .._data.hashing import sorted_distinct
-from .._data.ids import Place, read_ids
+from .._engine.compiler import kernel
+from .._engine.stretches import count_at_most, starts_of
 from .._limits import MAX_ROWS, check_limit
-from .._parameters import check_count, check_size, generator
+from .._settings import generator
+from .._tables.hashing import sorted_distinct
+from .._tables.ids import read_ids
+from .._tables.table import Table, warn_of_unused
+from .._tables.values import Place
+from .._tables.vocabulary import encode
+from .._typing import ColumnLike, Matrix, Name, Seed, TableLike
+from .._validation import check_count, check_size
 from ._result import Pairs, build_X, finish, taken
-from ._sampling import draw_losers
-from ._source import Source, encode, rows_as_columns, warn_of_unused
 
 
-def _stored_entries(matrix: Any) -> dict[str, np.ndarray]:
+@kernel
+def _draw_losers(
+    starts: np.ndarray, item: np.ndarray, edges: np.ndarray, draws: np.ndarray, out: np.ndarray
+) -> None:
+    """For each of a user's items (ascending), draw a row of items that the user does not have.
+
+    Item ``i`` has the integer weight ``edges[i + 1] - edges[i]``. The user's own items are cut out
+    of that line, so no draw is rejected, however few items are left.
+    """
+    gaps, skipped = np.empty(len(edges), np.int64), np.zeros(len(edges) + 1, np.int64)
+    for user in range(len(starts) - 1):
+        mine = item[starts[user] : starts[user + 1]]
+        for k in range(len(mine)):
+            gaps[k] = edges[mine[k]] - skipped[k]
+            skipped[k + 1] = skipped[k] + edges[mine[k] + 1] - edges[mine[k]]
+        length = edges[-1] - skipped[len(mine)]
+        for t in range(starts[user], starts[user + 1]):
+            for draw in range(out.shape[1]):
+                point = min(int(draws[t, draw] * length), length - 1)
+                point += skipped[count_at_most(gaps[: len(mine)], point)]
+                out[t, draw] = count_at_most(edges, point) - 1
+
+
+def _stored_entries(matrix: Matrix) -> dict[str, np.ndarray]:
     matrix = scipy.sparse.coo_array(matrix)
     if (bad := ~(np.isfinite(matrix.data) & (matrix.data >= 0))).any():
         at = bad.argmax()
@@ -27,16 +52,16 @@ def _stored_entries(matrix: Any) -> dict[str, np.ndarray]:
 
 
 def from_interactions(
-    data: Any,
-    user: Any = "user",
-    item: Any = "item",
+    data: TableLike,
+    user: Name = "user",
+    item: Name = "item",
     *,
     n_negatives: int = 20,
     popularity: float = 0.5,
-    catalogue: Any = None,
+    catalogue: ColumnLike = None,
     blanks: str = "error",
     binary: bool = False,
-    random_state: Any = None,
+    random_state: Seed = None,
 ) -> Pairs:
     """Let each item that a user touched beat some that the user did not, as BPR does.
 
@@ -45,7 +70,7 @@ def from_interactions(
 
     Parameters
     ----------
-    data : frame, dict of columns, list of (user, item), or sparse matrix
+    data : table, such as a list of (user, item), or sparse matrix
         One interaction a row; repeats count once. In a matrix, each positive entry is one, and
         the ids are its row and column.
     user, item : column names
@@ -71,16 +96,13 @@ def from_interactions(
     n_negatives, rng = check_count("n_negatives", n_negatives, 1), generator(random_state)
     if scipy.sparse.issparse(data):
         data, user, item = _stored_entries(data), "user", "item"
-    elif isinstance(data, list | tuple):
-        user, item = data = rows_as_columns(data, "user", "item")
-    source = Source(data)
-    source.skip_blanks(blanks, user, item)
-    users, (user_codes,) = encode(source.ids(user))
+    table = Table.with_columns(data, user, item)
+    table.skip_blanks(blanks, user, item)
+    users, (user_codes,) = encode(table.ids(user))
     others = [] if catalogue is None else [read_ids(catalogue, Place("catalogue"))]
-    items, (item_codes, *stock) = encode(source.ids(item), *others)
-    owner, winner = np.divmod(
-        sorted_distinct(user_codes * np.int64(len(items)) + item_codes), len(items)
-    )
+    items, (item_codes, *stock) = encode(table.ids(item), *others)
+    clicks = sorted_distinct(user_codes * np.int64(len(items)) + item_codes)
+    owner, winner = np.divmod(clicks, len(items))
     check_limit(len(winner) * n_negatives, MAX_ROWS, "pairs (lower n_negatives)")
 
     counts = np.bincount(stock[0] if stock else winner, minlength=len(items))
@@ -93,9 +115,8 @@ def from_interactions(
     owner, winner = owner[has_losers], winner[has_losers]
 
     losers = np.empty((len(winner), n_negatives), dtype=np.intp)
-    draw_losers(
-        starts_of(np.bincount(owner)), winner, starts_of(weights), rng.random(losers.shape), losers
-    )
+    starts, edges = starts_of(np.bincount(owner)), starts_of(weights)
+    _draw_losers(starts, winner, edges, rng.random(losers.shape), losers)
     groups = np.repeat(np.arange(len(winner)), n_negatives)
     ids = taken(users[owner], groups), taken(items[winner], groups), taken(items, losers.ravel())
     X = build_X(len(groups), ids, {"sampled": np.broadcast_to(True, len(groups)).__getitem__})

@@ -5,12 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from .._data.ids import Column, Place, read_ids
-from .._parameters import check_choice
-from ._entries import Entries, flatten, long_entries, row_entries, row_lists, with_unranked
+from .._tables.entries import (
+    Entries,
+    flat_lists,
+    long_entries,
+    row_entries,
+    row_lists,
+    with_unranked,
+)
+from .._tables.ids import IdColumn, read_ids
+from .._tables.table import Table, width_of_rows
+from .._tables.values import Place, listed, plain
+from .._typing import ColumnLike, Name, Names, Seed, TableLike
+from .._validation import check_choice
 from ._expanding import to_pairs
 from ._result import Pairs
-from ._source import Source, listed, plain, rows_as_columns
 
 # What surveys write for "refused", "does not know" and "not asked".
 _CODES = np.outer((1, -1), (97, 98, 99, 997, 998, 999, 9997, 9998, 9999)).ravel()
@@ -35,22 +44,22 @@ def _refuse_codes(values: np.ndarray, place: Place, what: str) -> None:
 
 
 def from_ratings(
-    data: Any,
-    user: Any = "user",
-    item: Any = "item",
-    rating: Any = "rating",
+    data: TableLike,
+    user: Name = "user",
+    item: Name = "item",
+    rating: Name = "rating",
     *,
     max_pairs: int | None = 2000,
     ties: bool = False,
     blanks: str = "error",
     binary: bool = False,
-    random_state: Any = None,
+    random_state: Seed = None,
 ) -> Pairs:
     """Pair each user's items; the higher rating wins. A user's pairs are one group.
 
     Parameters
     ----------
-    data : frame or dict of columns
+    data : table
         One rating a row. A user who rates an item twice is an error.
     user, item, rating : column names
     max_pairs : int or None, default=2000
@@ -69,16 +78,16 @@ def from_ratings(
     >>> from_ratings({"user": ["u"] * 3, "item": ["a", "b", "c"], "rating": [5, 3, 3]}).X.tolist()
     [['u', 'a', 'b'], ['u', 'a', 'c']]
     """
-    source = Source(data)
-    source.skip_blanks(blanks, user, item, rating)
-    entries = long_entries(source, user, None, item, source.numbers(rating))
-    _refuse_codes(entries.value, source.place(rating), "rating")
+    table = Table.with_columns(data, user, item, rating)
+    table.skip_blanks(blanks, user, item, rating)
+    entries = long_entries(table, user, None, item, table.numbers(rating))
+    _refuse_codes(entries.value, table.place(rating), "rating")
     return to_pairs(entries, ties, max_pairs, binary, random_state, answers=False)
 
 
-def _wide_ranks(source: Source, items: Any) -> tuple[np.ndarray, ...]:
+def _wide_ranks(table: Table, items: Names) -> tuple[np.ndarray, ...]:
     """The row, the item and the rank of each entry."""
-    ranks = np.column_stack([source.numbers(name, allow_blank=True) for name in items])
+    ranks = np.column_stack([table.numbers(name, allow_blank=True) for name in items])
     rows, columns = (~np.isnan(ranks)).nonzero()
     return rows, np.array(list(items), dtype=object)[columns], ranks[rows, columns]
 
@@ -92,9 +101,7 @@ def _check_ranks(entries: Entries, place: Place) -> None:
     # Places that are counted from 0 have one 0 in each ranking.
     n_zeros = np.bincount(entries.group, ranks == 0)
     if ranks.min() < 0 or (n_zeros != 1).any():
-        row = (
-            ranks.argmin() if ranks.min() < 0 else (n_zeros[entries.group] * (ranks == 0)).argmax()
-        )
+        row = (-ranks if ranks.min() < 0 else n_zeros[entries.group] * (ranks == 0)).argmax()
         raise ValueError(
             f"{place.at(row)}: the rank {ranks[row] + 0:g} stands beside ranks from 1. If it means "
             f'"not ranked", make it blank. If it is first place, add {1 - ranks.min():g} to every '
@@ -118,39 +125,37 @@ def _with_counts(entries: Entries, counts: np.ndarray, place: Place) -> Entries:
     return entries._replace(weight=weights / least[entries.owner], n_people=least)
 
 
-def _voters(source: Source, user: Any) -> Column:
+def _voters(table: Table, user: Name) -> IdColumn:
     """The users of a wide table. Without a column of them, each row is its own."""
     if user is not None:
-        return source.ids(user)
-    rows = np.arange(source.n_rows)
-    return Column(
-        rows if source.rows is None else source.rows, rows, Place("users", 0, source.rows)
-    )
+        return table.ids(user)
+    rows = np.arange(table.n_rows)
+    return IdColumn(rows if table.rows is None else table.rows, rows, Place("users", 0, table.rows))
 
 
 def from_rankings(
-    data: Any,
-    user: Any = "user",
-    item: Any = "item",
-    rank: Any = "rank",
+    data: TableLike,
+    user: Name = "user",
+    item: Name = "item",
+    rank: Name = "rank",
     *,
-    ranking: Any = None,
-    items: Any = None,
-    order: Any = None,
-    count: Any = None,
+    ranking: Name = None,
+    items: Names = None,
+    order: Names = None,
+    count: Name = None,
     unranked: str = "ignore",
-    catalogue: Any = None,
+    catalogue: ColumnLike = None,
     ties: bool = True,
     max_pairs: int | None = None,
     blanks: str = "error",
     binary: bool = False,
-    random_state: Any = None,
+    random_state: Seed = None,
 ) -> Pairs:
     """Pair the items of each ranking, which may be partial or tied. A ranking is one answer.
 
     Parameters
     ----------
-    data : frame, dict of columns, or lists
+    data : table, or lists
         Lists are ``{user: ranking}`` or ``[(user, ranking), ...]``, best first, with a nested
         list for tied items. A table is long by default; `items` or `order` makes it wide.
     user : column name
@@ -194,34 +199,31 @@ def from_rankings(
     if sum(name is not None for name in (ranking, items, order)) > 1:
         raise ValueError("Pass at most one of ranking, items and order.")
     wide = items is not None or order is not None
-    if (
-        isinstance(data, Mapping)
-        and not wide
-        and not {*map(plain, (user, item, rank))} & {*map(plain, data)}
-    ):
+    wanted = {*map(plain, (user, item, rank))}
+    if isinstance(data, Mapping) and not wide and not wanted & {*map(plain, data)}:
         data = list(data.items())
-    if isinstance(data, list | tuple):
-        user, order = data = rows_as_columns(data, "user", "ranking")
-        wide = True
-    source = Source(data)
-    if count is not None and user == "user" and "user" not in map(plain, source.names):
+    if not wide and count is None and width_of_rows(data) == 2:
+        user, order, wide = "user", "ranking", True
+    columns = (items, order) if wide else (item, rank, ranking)
+    table = Table.with_columns(data, user, *columns, count)
+    if count is not None and user == "user" and "user" not in map(plain, table.names):
         user = None
-    source.skip_blanks(blanks, user, count, *(() if wide else (item, rank, ranking)))
+    table.skip_blanks(blanks, user, count, *(() if wide else (item, rank, ranking)))
     rows: Any = slice(None)
     if items is not None:
-        rows, names, ranks = _wide_ranks(source, items)
-        entries = row_entries(_voters(source, user), rows, names, -ranks, "the item columns")
+        rows, names, ranks = _wide_ranks(table, items)
+        entries = row_entries(_voters(table, user), rows, names, -ranks, "the item columns")
         _check_ranks(entries, entries.item.place)
     elif wide:
-        lists, name = row_lists(source, order)
-        rows, ranked, places = flatten(lists)
-        entries = row_entries(_voters(source, user), rows, ranked, -places, name)
+        lists, name = row_lists(table, order)
+        rows, ranked, places = flat_lists(lists)
+        entries = row_entries(_voters(table, user), rows, ranked, -places, name)
     else:
         user = ranking if user is None else user
-        entries = long_entries(source, user, ranking, item, -source.numbers(rank))
-        _check_ranks(entries, source.place(rank))
+        entries = long_entries(table, user, ranking, item, -table.numbers(rank))
+        _check_ranks(entries, table.place(rank))
     if count is not None:
-        entries = _with_counts(entries, source.weights(count)[rows], source.place(count))
+        entries = _with_counts(entries, table.weights(count)[rows], table.place(count))
     if unranked == "last":
         offered = items if catalogue is None else catalogue
         stock = entries.item if offered is None else read_ids(listed(offered), Place("catalogue"))

@@ -3,43 +3,45 @@
 from collections.abc import Mapping
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 import scipy.sparse
 
-from .._data.ids import Place, read_ids
 from .._limits import MAX_WEIGHT
+from .._tables.ids import read_ids
+from .._tables.table import Table, names_of
+from .._tables.values import Place, as_text, listed
+from .._tables.vocabulary import encode
+from .._typing import Ids, Seed, TableLike
 from ._result import Pairs, build_X, finish, taken
-from ._source import Source, as_text, encode, listed
 
 # What tables print where an item would meet itself.
 _CROSSED = {"-", "--", "x", "X", "*", "\N{EN DASH}", "\N{EM DASH}", "\N{MULTIPLICATION SIGN}"}
 
 
-def _row_labels(data: Any, source: Source) -> tuple[list[Any], list[Any]]:
+def _row_labels(data: TableLike, table: Table) -> tuple[list[Any], list[Any]]:
     """The item of each row, and the names of the columns that hold counts."""
-    names, index = source.names, getattr(data, "index", None)
-    if len(names) == source.n_rows + 1 and (
-        index is None or as_text(source.names[0]) not in map(as_text, index)
+    names, index = table.names, data.index if hasattr(data, "iloc") else None
+    if len(names) == table.n_rows + 1 and (
+        index is None or as_text(table.names[0]) not in map(as_text, index)
     ):
-        labels = listed(source.values(names[0]))
+        labels = listed(table.values(names[0]))
         if index is None or {*map(as_text, labels)} & {*map(as_text, names[1:])}:
             return labels, names[1:]
     if index is not None:
-        numbered = index.name is None and list(index) == list(range(source.n_rows))
+        numbered = index.name is None and list(index) == list(range(table.n_rows))
         if not numbered or {*map(as_text, index)} == {*map(as_text, names)}:
             return list(index), names
-    if len(names) != source.n_rows:
+    if len(names) != table.n_rows:
         raise ValueError(
-            f"The table must be square, but has {source.n_rows} rows and {len(names)} columns."
+            f"The table must be square, but has {table.n_rows} rows and {len(names)} columns."
         )
     return names, names
 
 
-def _labelled_counts(data: Any) -> tuple[np.ndarray, list[Any]]:
+def _labelled_counts(data: TableLike) -> tuple[np.ndarray, list[Any]]:
     """The counts with their columns in the order of the rows, and the items in that order."""
-    source = Source(data)
-    items, names = _row_labels(data, source)
+    table = Table(data).require_rows()
+    items, names = _row_labels(data, table)
     # A file's header is text even where its first column is read as numbers.
     rows, columns = list(map(as_text, items)), {as_text(name): name for name in names}
     if odd := sorted(set(rows) ^ set(columns)):
@@ -49,14 +51,14 @@ def _labelled_counts(data: Any) -> tuple[np.ndarray, list[Any]]:
         )
     counts = np.empty((len(rows), len(rows)))
     for k, name in enumerate(map(columns.get, rows)):
-        cells = listed(source.values(name))
+        cells = listed(table.values(name))
         cells[k] = 0 if as_text(cells[k]) in _CROSSED else cells[k]
-        counts[:, k] = Source({name: cells}).numbers(name, allow_blank=True)
+        counts[:, k] = Table({name: cells}).numbers(name, allow_blank=True)
     return counts, items
 
 
 def from_matrix(
-    data: Any, items: Any = None, *, binary: bool = False, random_state: Any = None
+    data: TableLike, items: Ids = None, *, binary: bool = False, random_state: Seed = None
 ) -> Pairs:
     """Read a square table of how often each row's item beat each column's.
 
@@ -64,7 +66,7 @@ def from_matrix(
 
     Parameters
     ----------
-    data : frame, dict of columns, 2-d array, list of lists, or sparse matrix
+    data : table, or sparse matrix
         A frame's columns are named by item, and so are its rows: by its index, or by a first
         column. Rows with no names are in the order of the columns.
     items : sequence of ids, default=None
@@ -82,7 +84,7 @@ def from_matrix(
     >>> pairs.X.tolist(), pairs.sample_weight.tolist()
     ([[0, 'a', 'b'], [0, 'b', 'a']], [3.0, 1.0])
     """
-    if isinstance(data, Mapping) or nw.dependencies.is_into_dataframe(data):
+    if isinstance(data, Mapping) or names_of(data):
         if items is not None:
             raise ValueError("items is for arrays. A frame names its items by its columns.")
         data, items = _labelled_counts(data)
@@ -100,11 +102,8 @@ def from_matrix(
         )
     matrix = scipy.sparse.coo_array(data, dtype=np.float64)
     filled = (matrix.data != 0) & ~np.isnan(matrix.data)
-    first, second, counts = (
-        codes[matrix.row[filled]],
-        codes[matrix.col[filled]],
-        matrix.data[filled],
-    )
+    first, second = codes[matrix.row[filled]], codes[matrix.col[filled]]
+    counts = matrix.data[filled]
     for bad, why in (
         ((counts < 0) | (counts > MAX_WEIGHT), f"is not a count from 0 to {MAX_WEIGHT:g}"),
         (first == second, "is on the diagonal, but no item beats itself. Leave out any totals"),

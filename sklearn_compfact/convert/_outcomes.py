@@ -1,16 +1,20 @@
 """Votes on two items."""
 
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
+from .._tables.offers import covariate_names
+from .._tables.table import Table
+from .._tables.vocabulary import encode
+from .._typing import Name, Names, Seed, TableLike
 from ._result import Pairs, build_X, finish, taken
-from ._source import Source, covariate_names, encode
 from ._winners import read_one_hot, read_scores, read_winners
 
 
-def _covariate_columns(covariates: Any) -> dict[Any, tuple[Any, ...]]:
+def _covariate_columns(covariates: Names) -> dict[Name, tuple[Name, ...]]:
     """Each covariate's two columns, or the one that holds its difference."""
     columns = {}
     for name in covariate_names(covariates):
@@ -24,32 +28,32 @@ def _covariate_columns(covariates: Any) -> dict[Any, tuple[Any, ...]]:
     return columns
 
 
-def _difference(source: Source, first: Any, *second: Any) -> np.ndarray:
-    return source.numbers(first) - (source.numbers(*second) if second else 0)
+def _difference(table: Table, first: Name, *second: Name) -> np.ndarray:
+    return table.numbers(first) - (table.numbers(second[0]) if second else 0)
 
 
 def from_outcomes(
-    data: Any,
-    user: Any = "user",
-    first: Any = "first",
-    second: Any = "second",
-    winner: Any = "winner",
+    data: TableLike,
+    user: Name = "user",
+    first: Name = "first",
+    second: Name = "second",
+    winner: Names = "winner",
     *,
-    scores: Any = None,
-    covariates: Any = None,
-    weight: Any = None,
-    group: Any = None,
+    scores: Names = None,
+    covariates: Names = None,
+    weight: Name = None,
+    group: Name = None,
     labels: Mapping[Any, float] | None = None,
     blanks: str = "error",
     binary: bool = False,
     swap: bool = True,
-    random_state: Any = None,
+    random_state: Seed = None,
 ) -> Pairs:
     """Read votes, one a row. The two items keep their sides, so a position bias can be fitted.
 
     Parameters
     ----------
-    data : frame or dict of columns
+    data : table
     user, first, second : column names
         `user` may be None if voters are not known.
     winner : column name or list of them
@@ -96,26 +100,24 @@ def from_outcomes(
         raise ValueError(f"scores must name two columns, one for each side. Got {scores!r:.80}.")
     if labels and (one_hot or scores):
         raise ValueError("labels needs a single column of winners.")
-    source, columns = Source(data), _covariate_columns(covariates)
+    columns = _covariate_columns(covariates)
     verdict = scores or (winner if one_hot else [winner])
-    measures = (name for names in columns.values() for name in names)
-    source.skip_blanks(blanks, user, first, second, *verdict, weight, group, *measures)
-    users, (user_codes,) = encode(source.ids(user))
-    items, sides = encode(source.ids(first), source.ids(second))
+    named = user, first, second, *verdict, *chain(*columns.values()), weight, group
+    table = Table.with_columns(data, *named)
+    table.skip_blanks(blanks, *named)
+    users, (user_codes,) = encode(table.ids(user))
+    items, sides = encode(table.ids(first), table.ids(second))
     if scores:
-        y = read_scores(source, *scores)
+        y = read_scores(table, *scores)
     elif one_hot:
-        y = read_one_hot(source, winner)
+        y = read_one_hot(table, winner)
     else:
-        y = read_winners(source, winner, (first, second), items, sides, labels or {})
-    weights = np.ones(len(y)) if weight is None else source.weights(weight).copy()
-    groups = (
-        np.arange(len(y)) if group is None else encode(source.ids(group))[1][0].astype(np.int64)
-    )
+        y = read_winners(table, winner, (first, second), items, sides, labels or {})
+    weights = np.ones(len(y)) if weight is None else table.weights(weight).copy()
+    groups = np.arange(len(y)) if group is None else encode(table.ids(group))[1][0].astype(np.int64)
     deltas = {
-        f"delta_{name}": _difference(source, *names).__getitem__ for name, names in columns.items()
+        f"delta_{name}": _difference(table, *names).__getitem__ for name, names in columns.items()
     }
     ids = taken(users, user_codes), taken(items, sides[0]), taken(items, sides[1])
-    return finish(
-        Pairs(build_X(len(y), ids, deltas), y, weights, groups), binary, random_state, swap
-    )
+    pairs = Pairs(build_X(len(y), ids, deltas), y, weights, groups)
+    return finish(pairs, binary, random_state, swap)

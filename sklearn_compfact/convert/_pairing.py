@@ -93,8 +93,8 @@ def pair(
     partners: np.ndarray,
     n_pairs: np.ndarray,
     out_starts: np.ndarray,
-    luck_starts: np.ndarray,
-    luck: np.ndarray,
+    draw_starts: np.ndarray,
+    draws: np.ndarray,
     user_ids: np.ndarray,
     item_ids: np.ndarray,
     first_answer: int,
@@ -106,7 +106,7 @@ def pair(
     """Write each list's pairs, or an even sample of them, in time linear in the output.
 
     A list with less room in `out_starts` than it has pairs is cut into equal runs, each of which
-    gives one pair and takes one number from `luck`. If `X` has a fourth column, it gets answer ids:
+    gives one pair and takes one of the `draws`. If `X` has a fourth column, it gets answer ids:
     one for each whole list, and after those one for each sampled pair.
     """
     for task in claimed(queue):
@@ -116,15 +116,15 @@ def pair(
             for at in range(np.uint64(row), np.uint64(row + room)):
                 X[at, 0], weight[at], groups[at] = user_ids[group], 1, group
                 if X.shape[1] > 3:
-                    X[at, 3] = first_answer + (
-                        len(n_pairs) + np.int64(at) if room < total else group
-                    )
+                    answer = len(n_pairs) + np.int64(at) if room < total else group
+                    X[at, 3] = first_answer + answer
             passed = low = 0
             for k in range(room):
                 number = k
                 if room < total:
                     high = min(max(int((k + 1) / room * total), low + 1), total - (room - k - 1))
-                    number, low = low + int(luck[luck_starts[group] + k] * (high - low)), high
+                    draw = draws[draw_starts[group] + k]
+                    number, low = low + int(draw * (high - low)), high
                 while number >= passed + partners[np.uint64(entry)]:
                     passed += partners[np.uint64(entry)]
                     entry += 1

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from hashlib import sha256
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from .._limits import MAX_ROWS
-from .._parameters import check_flag, generator
+from .._settings import generator
+from .._typing import Seed
+from .._validation import check_flag
 
 IDS = "user", "first", "second"
 # Whole numbers of up to 15 digits stay exact as floats.
@@ -16,11 +18,11 @@ _ANSWER_IDS = 10**15
 _BLOCK = 1 << 13
 
 # A column that is computed a block at a time, so that it is never held beside X.
-Cells = Callable[[slice], np.ndarray]
+Filler = Callable[[slice], np.ndarray]
 
 
 class Pairs(NamedTuple):
-    """Comparisons, ready for ``fit(X, y, sample_weight)`` and ``split(X, y, groups)``.
+    """Layout, ready for ``fit(X, y, sample_weight)`` and ``split(X, y, groups)``.
 
     Attributes
     ----------
@@ -41,11 +43,11 @@ class Pairs(NamedTuple):
     groups: np.ndarray
 
 
-def taken(ids: np.ndarray, positions: np.ndarray) -> Cells:
+def taken(ids: np.ndarray, positions: np.ndarray) -> Filler:
     return lambda rows: ids.take(positions[rows], mode="clip")
 
 
-def build_X(n_rows: int, ids: Sequence[Cells], named: Mapping[str, Cells]) -> np.ndarray:
+def build_X(n_rows: int, ids: Sequence[Filler], named: Mapping[str, Filler]) -> np.ndarray:
     """A plain array of the three columns of ids, or a structured one if there are `named` ones."""
     columns = dict(zip(IDS, ids, strict=True)) | dict(named)
     dtypes = {name: cells(slice(0)).dtype for name, cells in columns.items()}
@@ -84,7 +86,7 @@ def _swap_sides(X: np.ndarray, rows: np.ndarray) -> None:
             X[name][rows] = 0 - X[name][rows]  # Negating would write -0.0.
 
 
-def finish(pairs: Pairs, binary: bool, random_state: Any, swap: bool = True) -> Pairs:
+def finish(pairs: Pairs, binary: bool, random_state: Seed, swap: bool = True) -> Pairs:
     """Give `pairs` the binary form if that is asked for: ties split, sides swapped at random."""
     if not len(pairs.X):
         raise ValueError("The table gives no comparisons.")

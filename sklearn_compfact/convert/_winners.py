@@ -11,8 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from .._data.ids import is_blank, read_ids
-from ._source import Source, as_text, listed, plain
+from .._tables.ids import read_ids
+from .._tables.table import Table
+from .._tables.values import as_text, is_blank, listed, plain, refuse_first
+from .._typing import Name
 
 _SIDES: dict[Any, float] = {
     **dict.fromkeys(("left", "first", "a", "modela"), 1.0),
@@ -23,7 +25,7 @@ _SIDES: dict[Any, float] = {
 _BOOLEANS = {"true": Decimal(1), "false": Decimal(0)}
 
 
-def _key(label: Any) -> str | Decimal:
+def _key(label: object) -> str | Decimal:
     """What a label is matched by: its value if it is a number, and otherwise its plain text."""
     text = as_text(label)
     with suppress(InvalidOperation):
@@ -47,22 +49,20 @@ def _given_labels(labels: Mapping[Any, Any]) -> dict[Any, float]:
     return {key: float(labels[label]) for key, label in spelled.items()}
 
 
-def _distinct_winners(source: Source, name: Any) -> tuple[list[str], np.ndarray]:
+def _distinct_winners(table: Table, name: Name) -> tuple[list[str], np.ndarray]:
     """The distinct winners as text, and each row's position among them."""
-    values, place = source.values(name), source.place(name)
+    values, place = table.values(name), table.place(name)
     try:
         ids, codes, _ = read_ids(values, place)
         return list(map(as_text, ids.tolist())), codes
     except (TypeError, ValueError):  # Ids may be mixed with "tie", and labels need not be ids.
         known: dict[Any, int] = defaultdict(count().__next__)
     try:
-        codes = np.fromiter(map(known.__getitem__, listed(values)), np.intp, source.n_rows)
+        codes = np.fromiter(map(known.__getitem__, listed(values)), np.intp, table.n_rows)
     except TypeError:
         raise TypeError(f"The cells of {place.name} must be ids, labels or numbers.") from None
-    if (blank := np.array(list(map(is_blank, known)))[codes]).any():
-        raise ValueError(
-            f'{place.at(blank.argmax())}: the winner is blank. Fill it, or pass blanks="skip".'
-        )
+    blank = np.array(list(map(is_blank, known)))[codes]
+    refuse_first(blank, place, lambda _: 'the winner is blank. Fill it, or pass blanks="skip".')
     return list(map(as_text, known)), codes
 
 
@@ -70,7 +70,7 @@ def _share(key: str | Decimal) -> float:
     return float(key) if isinstance(key, Decimal) and 0 <= key <= 1 else np.nan
 
 
-def _are_numbered(columns: tuple[Any, Any]) -> bool:
+def _are_numbered(columns: tuple[Name, Name]) -> bool:
     """Whether the sides' names differ only in a 0 and a 1, as "response_0" and "response_1" do."""
     first, second = (re.split(r"(\d+)", plain(name)) for name in columns)
     differing = [pair for pair in zip(first, second, strict=False) if pair[0] != pair[1]]
@@ -78,16 +78,16 @@ def _are_numbered(columns: tuple[Any, Any]) -> bool:
 
 
 def read_winners(
-    source: Source,
-    name: Any,
-    columns: tuple[Any, Any],
+    table: Table,
+    name: Name,
+    columns: tuple[Name, Name],
     items: np.ndarray,
     sides: list[np.ndarray],
     labels: Mapping[Any, float],
 ) -> np.ndarray:
     """`y` from one column. `columns` names the two sides, whose codes in `items` are `sides`."""
-    given, place = _given_labels(labels), source.place(name)
-    winners, codes = _distinct_winners(source, name)
+    given, place = _given_labels(labels), table.place(name)
+    winners, codes = _distinct_winners(table, name)
     keys, named = list(map(_key, winners)), dict(zip(map(_key, columns), (1.0, 0.0), strict=True))
     known = _SIDES | (named if len(named) == 2 else {}) | given
     by_side = np.array([known.get(key, np.nan) for key in keys])[codes]
@@ -132,11 +132,11 @@ def read_winners(
     return np.where(no_side, by_id, by_side)
 
 
-def read_scores(source: Source, first: Any, second: Any) -> np.ndarray:
-    return (1 + np.sign(source.numbers(first) - source.numbers(second))) / 2
+def read_scores(table: Table, first: Name, second: Name) -> np.ndarray:
+    return (1 + np.sign(table.numbers(first) - table.numbers(second))) / 2
 
 
-def read_one_hot(source: Source, names: Sequence[Any]) -> np.ndarray:
+def read_one_hot(table: Table, names: Sequence[Name]) -> np.ndarray:
     """`y` from a column for the first side, one for the second, and any more for ties."""
     words = {word for name in names[:2] for word in re.findall("[a-z]+", str(name).lower())}
     if len(names) < 2 or words & {"tie", "draw"}:
@@ -144,9 +144,9 @@ def read_one_hot(source: Source, names: Sequence[Any]) -> np.ndarray:
             "winner must list the first side's column, then the second's, then any for ties. "
             f"Got {names!r:.200}."
         )
-    marks = [source.marks(name) for name in names]
+    marks = [table.marks(name) for name in names]
     if (bad := (total := np.sum(marks, axis=0)) != 1).any():
-        place = source.place(names[0])._replace(name=f"columns {list(names)}")
+        place = table.place(names[0])._replace(name=f"columns {list(names)}")
         raise ValueError(
             f"{place.at(bad.argmax())}: {total[bad][0]:g} of them hold a 1, where one must. "
             "Name the columns for ties too, or pass two columns that may be equal as scores."

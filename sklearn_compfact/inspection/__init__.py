@@ -2,7 +2,7 @@
 
 from ._audit import audit_users
 from ._coefficients import coefficients
-from ._features import feature_importance
+from ._importance import feature_importance
 from ._leaderboard import leaderboard, win_probabilities
 from ._shares import choice_shares
 from ._tastes import taste_deviation

@@ -1,15 +1,14 @@
 """Which users do not vote as honest ones do. docs/leaderboards.md has the formulas."""
 
-from typing import Any
-
 import numpy as np
 from scipy import special
 
 from .._engine.threads import serial_blas
-from .._fitted import Columns
-from ._pooled import Pooled
-from ._voters import discounted
-from ._votes import Votes, as_counts, options_of, read_votes
+from .._likelihoods.links import LOGISTIC
+from .._typing import ColumnLike, Columns, Estimator, TableLike
+from ._board.pooled import Pooled
+from ._board.voters import discounted
+from ._board.votes import Votes, as_counts, options_of, read_votes
 
 # Users are judged by a fit to the other nine tenths of them.
 _N_FOLDS = 10
@@ -29,12 +28,12 @@ _TIE_STRENGTH = 4
 
 def _others_margins(votes: Votes, decided: np.ndarray) -> tuple[np.ndarray, float]:
     """Each row's log-odds by a fit without its user, less the position bias; and that bias."""
-    model = Pooled(votes, probit=False, precision=_PRECISION)
+    model = Pooled(votes, LOGISTIC, _PRECISION)
     everyone = model.solve(votes.weight)[0]
     weight = discounted(votes, model, everyone).weight * decided
     everyone = model.solve(weight, everyone)[0]
-    fold, margins = votes.user % _N_FOLDS, np.empty(len(weight))
-    for k in range(min(_N_FOLDS, len(votes.table.users))):
+    fold, margins = votes.rows.user % _N_FOLDS, np.empty(len(weight))
+    for k in range(min(_N_FOLDS, len(votes.rows.users))):
         parameters = model.solve(weight * (fold != k), everyone)[0]
         parameters[-1] = 0
         rows = np.flatnonzero(fold == k)
@@ -46,22 +45,22 @@ class _Tally:
     """Each user's votes beside what the others expect, and their log-likelihoods."""
 
     def __init__(self, votes: Votes) -> None:
-        self.sides, self._user = votes.only_side() is None, votes.user
+        self.sides, self._user = votes.won[0] == votes.won[1], votes.rows.user
         if not self.sides:
             votes.design.delta[:, -1] = 0  # Winners come first, so the order is not the one shown.
         self._side, self._outcome = votes.design.delta[:, -1].copy(), votes.outcome
         decided = votes.outcome != 0.5
         self._margin, self._bias = _others_margins(votes, decided)
         # The rows of an answer share one vote, and a user who stands for many people is one user.
-        count = votes.weight / votes.person_weight[votes.user]
-        if not isinstance(votes.vote, slice):
-            count = count / np.bincount(votes.vote)[votes.vote]
+        count = votes.weight / votes.person_weight[votes.rows.user]
+        if votes.rows.answer is not None:
+            count = count / votes.per_row(np.bincount(votes.rows.answer))
         self._count = count * decided
-        self.n_ties, self.n_decided = np.bincount(votes.user, count * ~decided), self._total(1)
+        self.n_ties, self.n_decided = np.bincount(votes.rows.user, count * ~decided), self._total(1)
         self.n_first = self._total(0.5 + self._side * (votes.outcome - 0.5))
         self.n_agreed = self._total(0.5 + np.sign(self._margin.round(9)) * (votes.outcome - 0.5))
 
-    def _total(self, values: Any) -> np.ndarray:
+    def _total(self, values: np.ndarray | float) -> np.ndarray:
         return np.bincount(self._user, self._count * values)
 
     def decisions(self, slope: float) -> np.ndarray:
@@ -111,7 +110,9 @@ def _share(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
 
 
 @serial_blas()
-def audit_users(estimator: Any, X: Any, y: Any = None, sample_weight: Any = None) -> Columns:
+def audit_users(
+    estimator: Estimator, X: TableLike, y: ColumnLike = None, sample_weight: ColumnLike = None
+) -> Columns:
     """Who votes at random, always for one side, always for a tie, or against everyone.
 
     Parameters
@@ -129,15 +130,15 @@ def audit_users(estimator: Any, X: Any, y: Any = None, sample_weight: Any = None
         votes for the item that the others prefer, ``first_share`` of decided votes, ``tie_share``
         and ``n_votes``. A share of no votes is NaN.
     """
-    options = options_of(estimator)._replace(probit=False, position=True)
-    votes = read_votes(X, y, sample_weight, options)
-    if len(votes.table.users) < 2:
+    options = options_of(estimator)._replace(link=LOGISTIC, position=True)
+    votes = read_votes(options, X, y, sample_weight)
+    if len(votes.rows.users) < 2:
         raise ValueError("X has only one user, so there are no others to compare with.")
     tally = _Tally(votes)
     patterns, n_votes = _evidence(tally), (tally.n_ties + tally.n_decided).round(9)
     suspicion = _mixture(list(patterns.values())) + special.logit(_CARELESS)
     columns = {
-        "user": votes.table.users.ids,
+        "user": votes.rows.users.ids,
         "suspicion": suspicion,
         "pattern": np.array(list(patterns))[np.argmax(list(patterns.values()), axis=0)],
         "agreement": _share(tally.n_agreed, tally.n_decided),

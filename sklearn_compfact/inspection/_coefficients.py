@@ -1,34 +1,29 @@
 """What covariates are worth to the population. See "Coefficients" in docs/choices.md."""
 
-from typing import Any
-
 import numpy as np
 from scipy.special import ndtri
 
-from .._fitted import Columns, model_of
-from .._model.model import Model
-from .._parameters import check_size
+from .._snapshot import Snapshot, snapshot_of
+from .._typing import Columns, Estimator
+from .._validation import check_share
 
 
-def with_uncertainty(estimator: Any, caller: str) -> Model:
-    """The model inside an estimator, which must know its own uncertainty."""
-    model = model_of(estimator)
-    if not model.population.bayesian:
+def with_uncertainty(estimator: Estimator, caller: str) -> Snapshot:
+    """Of an estimator whose model must know its own uncertainty."""
+    if not (now := snapshot_of(estimator)).model.population.bayesian:
         raise ValueError(
             f'{caller} needs a model fitted with solver="variational". The point solvers have no '
             "uncertainty to make intervals from."
         )
-    return model
+    return now
 
 
-def critical_value(confidence: Any) -> float:
+def critical_value(confidence: float) -> float:
     """The half-width of a normal interval, in standard errors."""
-    if not check_size("confidence", confidence, positive=True) < 1:
-        raise ValueError(f"confidence must be between 0 and 1. Got {confidence}.")
-    return float(-ndtri((1 - confidence) / 2))
+    return float(-ndtri((1 - check_share("confidence", confidence)) / 2))
 
 
-def coefficients(estimator: Any, *, confidence: float = 0.9) -> Columns:
+def coefficients(estimator: Estimator, *, confidence: float = 0.9) -> Columns:
     """Each covariate's mean coefficient, how sure that is, and how much users differ in it.
 
     Parameters
@@ -53,7 +48,7 @@ def coefficients(estimator: Any, *, confidence: float = 0.9) -> Columns:
     >>> table["covariate"].tolist(), table["mean"].round(1).tolist()  # log(3)
     (['position'], [1.1])
     """
-    population = with_uncertainty(estimator, "coefficients").population
+    population = with_uncertainty(estimator, "coefficients").model.population
     covariates, critical = population.covariates, critical_value(confidence)
     names = [*covariates.names, *["position"] * covariates.position]
     loadings = covariates.transform @ population.mean[population.n_items :]

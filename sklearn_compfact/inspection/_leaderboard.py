@@ -1,25 +1,25 @@
 """The population's scores, with intervals and ranges of ranks."""
 
-import warnings
 from collections.abc import Mapping
 from math import isfinite, log, pi, sqrt
 from numbers import Real
 from typing import Any
 
 import numpy as np
-from scipy.sparse.csgraph import connected_components
 
-from .._data.ids import Place
-from .._data.vocabulary import Vocabulary
 from .._engine.threads import serial_blas
-from .._fitted import Columns
-from .._parameters import check_choice, check_count, check_size, generator
-from ._bootstrap import bootstrap
-from ._clusters import Clusters, read_clusters
-from ._intervals import inverse, scatter_of
-from ._pooled import Pooled, probability
-from ._voters import discounted
-from ._votes import Options, Votes, as_counts, options_of, read_votes
+from .._likelihoods.links import PROBIT, probability
+from .._observations.rows import require_both_sides
+from .._settings import generator
+from .._tables.ids import read_queries
+from .._tables.values import Place
+from .._tables.vocabulary import Vocabulary
+from .._typing import ColumnLike, Columns, Estimator, Seed, TableLike
+from .._validation import check_choice, check_count, check_share
+from ._board.board_fit import fit_board
+from ._board.clusters import Clusters, clusters_of
+from ._board.intervals import bootstrap, scatter_of
+from ._board.votes import Options, Votes, as_counts, options_of, read_votes
 
 _MAX_RESAMPLES = 100_000
 _MAX_MATRIX = 1_000
@@ -27,53 +27,16 @@ _MAX_MATRIX = 1_000
 _ELO_UNIT, _ELO_CENTRE = 400 / log(10), 1000.0
 # Log-odds for each unit of the probit, at an even match.
 _PROBIT_UNIT = 4 / sqrt(2 * pi)
-# A coefficient that keeps this share of its prior's variance is one that the votes do not tell.
-_UNTOLD = 0.1
 
 
-def _read(estimator: Any, X: Any, y: Any, sample_weight: Any) -> tuple[Votes, Options]:
-    options = options_of(estimator)
-    if not estimator.fit_item_bias:
+def _read(estimator: Estimator, *data: TableLike) -> tuple[Votes, Options, np.ndarray]:
+    """Also returns each row's weight as it was given, for all the people of its user."""
+    if not (options := options_of(estimator)).item_bias:
         raise ValueError("A leaderboard needs an estimator with fit_item_bias=True.")
-    votes = read_votes(X, y, sample_weight, options)
+    votes = read_votes(options, *data)
     if options.position:
-        votes.require_both_sides()
-    return votes, options
-
-
-def _fit(votes: Votes, options: Options) -> tuple[Votes, Pooled, np.ndarray, np.ndarray]:
-    """The votes as they are weighed in the end, the model, its parameters and their Hessian."""
-    model = Pooled(votes, options.probit)
-    parameters, hessian = model.solve(votes.weight)
-    if options.personal and (weighed := discounted(votes, model, parameters)) is not votes:
-        votes, (parameters, hessian) = weighed, model.solve(weighed.weight, parameters)
-    return votes, model, parameters, hessian
-
-
-def _largest_group(votes: Votes, hessian: np.ndarray) -> np.ndarray:
-    """Which items are in the largest group that chains of comparisons link."""
-    n = votes.design.n_items
-    n_groups, label = connected_components(hessian[:n, :n] != 0, directed=False)
-    size = np.bincount(label)
-    if n_groups > 1:
-        warnings.warn(
-            f"The items fall into {n_groups} groups that were never compared with each other. The "
-            f"board is centred on the largest, of {size.max()} items, and the data say nothing "
-            "about where the others stand beside it.",
-            stacklevel=4,
-        )
-    return label == np.lexsort((np.bincount(label, votes.n_votes), size))[-1]
-
-
-def _warn_of_untold(votes: Votes, model: Pooled, bread: np.ndarray) -> None:
-    left = (bread.diagonal() * model.precision)[votes.design.n_items :]
-    if names := [name for name, part in zip(votes.covariates, left, strict=True) if part > _UNTOLD]:
-        warnings.warn(
-            f"The votes cannot tell the effect of {', '.join(map(repr, names))}: it never varies, "
-            "or the items or the other covariates explain it. Scores that depend on it get very "
-            "wide intervals.",
-            stacklevel=4,
-        )
+        require_both_sides(votes.won)
+    return votes, options, np.require(votes.rows.counted().filled("weight"), float, ["C", "W"])
 
 
 def _read_anchor(anchor: Any, items: Vocabulary, default: float) -> tuple[int, float]:
@@ -86,26 +49,26 @@ def _read_anchor(anchor: Any, items: Vocabulary, default: float) -> tuple[int, f
     item, score = anchor
     if isinstance(score, bool) or not (isinstance(score, Real) and isfinite(score)):
         raise ValueError(f"The anchor's score must be a finite number. Got {score!r:.80}.")
-    code = int(items.encode(items.read([item], Place("anchor")))[0])
-    if code < 0:
+    items.require_kind(column := read_queries([item], Place("anchor")))
+    if (code := int(items.encode(column)[0])) < 0:
         raise ValueError(f"anchor: {item!r:.80} is not an item with votes in X.")
     return code, float(score)
 
 
 @serial_blas()
 def leaderboard(
-    estimator: Any,
-    X: Any,
-    y: Any = None,
-    sample_weight: Any = None,
+    estimator: Estimator,
+    X: TableLike,
+    y: ColumnLike = None,
+    sample_weight: ColumnLike = None,
     *,
-    groups: Any = None,
+    groups: TableLike = None,
     confidence: float = 0.9,
     scale: str = "link",
     anchor: Any = None,
     n_resamples: int | None = None,
     n_jobs: int | None = None,
-    random_state: Any = None,
+    random_state: Seed = None,
     verbose: int = 0,
 ) -> Columns:
     """The population's score for each item, with an interval and the ranks that it could hold.
@@ -121,7 +84,7 @@ def leaderboard(
         disagree about it.
     X, y, sample_weight
         As in ``fit``, with at most 5,000 items. If X has one user, its votes are independent.
-    groups : array-like of shape (n_rows,) or (n_rows, 2), default=None
+    groups : array-like of shape (n_rows,), or table of two columns, default=None
         What was sampled, in place of users: prompts, say, or both users and prompts.
     confidence : float, default=0.9
     scale : {"link", "elo"}, default="link"
@@ -153,36 +116,31 @@ def leaderboard(
     >>> board["score"].round(), board["lower"].round()
     (array([1100., 1000.]), array([1081., 1000.]))
     """
-    if not check_size("confidence", confidence, positive=True) < 1:
-        raise ValueError(f"confidence must be between 0 and 1. Got {confidence}.")
+    confidence = check_share("confidence", confidence)
     elo = check_choice("scale", scale, ("link", "elo")) == "elo"
     seeds = None
     if n_resamples is not None:
         n_resamples = check_count("n_resamples", n_resamples, 2, _MAX_RESAMPLES)
         seeds = generator(random_state).integers(2**63, size=n_resamples)
-    votes, options = _read(estimator, X, y, sample_weight)
-    items, ways, n = votes.table.items, read_clusters(votes, groups), votes.design.n_items
+    votes, options, given = _read(estimator, X, y, sample_weight, groups)
+    items, ways, n_votes = votes.rows.items, clusters_of(votes), votes.item_totals(given)
     fixed, origin = None, _ELO_CENTRE if elo else 0.0
     if anchor is not None:
         fixed, origin = _read_anchor(anchor, items, origin)
 
     has_voters = options.personal and len(votes.n_people) > 1
     if len(ways) == 1 and ways[0].label is None and not has_voters:
-        votes = votes.counted()
+        votes = votes.merged()
         ways = [Clusters(None, votes.vote_count)]
-    votes, model, parameters, hessian = _fit(votes, options)
-    linked, bread = _largest_group(votes, hessian), inverse(hessian)
-    _warn_of_untold(votes, model, bread)
-    draws = None
-    if seeds is not None:
-        draws = bootstrap(model, votes.weight, parameters, ways, seeds, n_jobs, bool(verbose))
-    scatter = scatter_of(votes, model, parameters, hessian, bread, linked, ways, confidence, draws)
+    fit, n = fit_board(votes, options, n_votes), len(items)
+    draws = None if seeds is None else bootstrap(fit, ways, seeds, n_jobs, bool(verbose))
+    scatter = scatter_of(fit, ways, confidence, draws)
 
-    score, width = parameters[:n], scatter.half_widths()
+    score, width = fit.parameters[:n], scatter.half_widths()
     n_above = n - np.searchsorted(np.sort(score - width), score + width, side="right")
     n_below = np.searchsorted(np.sort(score + width), score - width, side="left")
-    centre = linked / linked.sum() if fixed is None else np.eye(1, n, fixed)[0]
-    unit = _ELO_UNIT * (_PROBIT_UNIT if options.probit else 1) if elo else 1
+    centre = fit.linked / fit.linked.sum() if fixed is None else np.eye(1, n, fixed)[0]
+    unit = _ELO_UNIT * (_PROBIT_UNIT if options.link == PROBIT else 1) if elo else 1
     score, margin = origin + unit * (score - centre @ score), unit * scatter.half_widths(centre)
     order = np.argsort(-score, kind="stable")
     columns = {
@@ -190,7 +148,7 @@ def leaderboard(
         "score": score,
         "lower": score - margin,
         "upper": score + margin,
-        "n_votes": as_counts(votes.n_votes),
+        "n_votes": as_counts(n_votes),
         "best_rank": 1 + n_above,
         "worst_rank": n - n_below,
     }
@@ -199,7 +157,12 @@ def leaderboard(
 
 @serial_blas()
 def win_probabilities(
-    estimator: Any, X: Any, y: Any = None, sample_weight: Any = None, *, top: int = 20
+    estimator: Estimator,
+    X: TableLike,
+    y: ColumnLike = None,
+    sample_weight: ColumnLike = None,
+    *,
+    top: int = 20,
 ) -> Columns:
     """How often each of the leaderboard's best items would beat each other, with a tie as a half.
 
@@ -217,18 +180,17 @@ def win_probabilities(
         There is a row for each cell of the square matrix, row by row in the board's order.
     """
     top = check_count("top", top, 1, _MAX_MATRIX)
-    votes, model, parameters, hessian = _fit(*_read(estimator, X, y, sample_weight))
-    design = votes.design
-    _largest_group(votes, hessian)
-    _warn_of_untold(votes, model, inverse(hessian))
-    best = np.argsort(-parameters[: design.n_items], kind="stable")[:top]
+    votes, options, given = _read(estimator, X, y, sample_weight)
+    design, ids, share = votes.design, votes.rows.items.ids, votes.rows.filled("share")
+    score = fit_board(votes, options, votes.item_totals(given)).parameters[: len(ids)]
+    best = np.argsort(-score, kind="stable")[:top]
     first, second = best.repeat(len(best)), np.tile(best, len(best))
-    count = votes.given * np.append(np.ones(votes.n_pairs), votes.share)
-    met = np.bincount(design.first * design.n_items + design.second, count, design.n_items**2)
-    met = met.reshape(design.n_items, -1)
+    count = given * np.where(share, share, 1)
+    met = np.bincount(design.first * len(ids) + design.second, count, len(ids) ** 2)
+    met = met.reshape(len(ids), -1)
     return {
-        "first": votes.table.items.ids[first],
-        "second": votes.table.items.ids[second],
-        "probability": probability(parameters[first] - parameters[second], model.probit),
+        "first": ids[first],
+        "second": ids[second],
+        "probability": probability(options.link, score[first] - score[second]),
         "n_votes": as_counts((met[first, second] + met[second, first]) * (first != second)),
     }

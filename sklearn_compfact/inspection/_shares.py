@@ -5,26 +5,25 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from .._choosing import encode_offers
-from .._data.ids import Column, Place
-from .._data.table import read_numbers
-from .._fitted import Columns
 from .._likelihoods.links import LOGIT_SLOPE
 from .._limits import MAX_WEIGHT, check_limit
-from .._model.choosing import Offers, choice_probabilities
 from .._model.model import Model
-from ..convert._source import Source
+from .._model.occasions import Occasions, choice_probabilities
+from .._snapshot import Snapshot
+from .._tables.ids import query
+from .._tables.values import Place, read_numbers
+from .._typing import Columns, Estimator, Ids, Name, Names, TableLike
 from ._coefficients import critical_value, with_uncertainty
 
 # The interval's cost grows with the cube of the offers: under a second at this many.
 _MAX_OFFERS = 200
-# Offers at a time, so that a million users take little memory.
+# Occasions at a time, so that a million users take little memory.
 _BLOCK = 1 << 18
 # A change of utility that is small beside the logit's curvature, and large beside rounding.
 _NUDGE = 0.01
 
 
-def _people(model: Model, weights: Any) -> tuple[np.ndarray, np.ndarray, Any]:
+def _people(now: Snapshot, weights: Any) -> tuple[np.ndarray, np.ndarray, Any]:
     """The users who make up the population, their shares of it, and the people that each is.
 
     The code -1 is anyone new.
@@ -33,29 +32,26 @@ def _people(model: Model, weights: Any) -> tuple[np.ndarray, np.ndarray, Any]:
         if not hasattr(weights, "items"):
             raise TypeError(f"weights must map users to numbers. Got {type(weights).__name__}.")
         given = dict(weights.items())
-        column = model.first_users.read(list(given), Place("the users of weights"))
+        codes = now.user_codes(query(list(given), "the users of weights"), known=True)
         place, what = Place("weights"), "a finite, non-negative weight"
-        values = read_numbers(list(given.values()), len(given), place, MAX_WEIGHT, what)
+        values = read_numbers(list(given.values()), len(given), place, what, 0, MAX_WEIGHT)
         if not values.any():
             raise ValueError("weights holds no positive weight.")
-        if ((codes := model.user_codes(column)) < 0).any():
-            row = (codes < 0).argmax()
-            raise ValueError(f"{place.at(row)}: {list(given)[row]!r} was not seen in training.")
         return codes, values / values.sum(), 1
-    people = model.users.people
+    model, people = now.model, now.model.users
     voted = people.weight > 0
     if not (model.population.personal and voted.any() and people.level[voted].all()):
         return np.full(1, -1, np.int32), np.ones(1), 1
-    codes = model.user_codes(Column(model.users.vocabulary.ids[voted], None, Place("users")))
+    codes = model.user_codes(people.vocabulary.ids[voted])
     values = (people.level * people.n_people)[voted]
     return codes, values / values.sum(), people.n_people[voted]
 
 
-def _for_users(scenario: Offers, users: np.ndarray) -> Offers:
+def _for_users(scenario: Occasions, users: np.ndarray) -> Occasions:
     return scenario.take(np.zeros(len(users), np.intp))[0]._replace(user=users)
 
 
-def _logit_variance(model: Model, scenario: Offers) -> np.ndarray:
+def _logit_variance(model: Model, scenario: Occasions) -> np.ndarray:
     """Of each share's log-odds, from the shared scores' variance, by the delta method."""
     population, n = model.population, len(scenario.item)
     nudged = _for_users(scenario, np.full(n + 1, -1, np.int32))
@@ -76,7 +72,7 @@ def _logit_variance(model: Model, scenario: Offers) -> np.ndarray:
 
 
 def _shares(
-    model: Model, scenario: Offers, users: np.ndarray, weights: np.ndarray, counts: Any
+    model: Model, scenario: Occasions, users: np.ndarray, weights: np.ndarray, counts: Any
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each offer's share, and the standard error of its log-odds."""
     n = len(scenario.item)
@@ -95,12 +91,12 @@ def _shares(
 
 
 def choice_shares(
-    estimator: Any,
-    offers: Any,
-    shown: Any = "shown",
-    scenario: Any = None,
+    estimator: Estimator,
+    offers: TableLike,
+    shown: Names = "shown",
+    scenario: Name = None,
     *,
-    none: Any = None,
+    none: Ids = None,
     weights: Any = None,
     confidence: float = 0.9,
 ) -> Columns:
@@ -109,7 +105,7 @@ def choice_shares(
     Parameters
     ----------
     estimator : fitted estimator with the default solver
-    offers : frame or dict of columns
+    offers : table
         A row for each offer, with the fit's covariates under their names without `delta_`.
         A scenario may have up to 200 offers.
     shown : column name or None
@@ -129,15 +125,12 @@ def choice_shares(
         ``item``, ``share``, ``lower`` and ``upper``, in the order of `offers`, and first
         ``scenario`` if there is one.
     """
-    with_uncertainty(estimator, "choice_shares")
-    now, critical = estimator._snapshot(), critical_value(confidence)
-    with estimator._threads():
-        source = Source(offers)
-        encoded, order, entries = encode_offers(now, source, (None, shown, scenario), none)
-        if shown is not None or none is not None:  # A misspelt name would pass for a new item.
-            now.refuse_unknown(entries.item, now.model.items.encode(entries.item), always=True)
+    critical = critical_value(confidence)
+    with with_uncertainty(estimator, "choice_shares") as now:
+        # A misspelt name would pass for a new item, so all must be known.
+        encoded, order, entries, table = now.occasions(offers, None, shown, scenario, none, True)
         check_limit(int(np.diff(encoded.start).max()), _MAX_OFFERS, "offers in one scenario")
-        people, (share, error) = _people(now.model, weights), np.empty((2, len(order)))
+        people, (share, error) = _people(now, weights), np.empty((2, len(order)))
         for k in range(len(encoded.user)):
             one, rows = encoded.take(np.array([k]))
             share[order[rows]], error[order[rows]] = _shares(now.model, one, *people)
@@ -146,11 +139,11 @@ def choice_shares(
         log_odds = np.log(share) - np.log1p(-share)
     columns = {}
     if scenario is not None:
-        names = source.ids(scenario)
-        listed = np.unique(entries.group[: source.n_rows], return_index=True)[1]
-        columns["scenario"] = names.spread(names.ids)[listed][entries.group]
+        names = table.ids(scenario)
+        listed = np.unique(entries.group[: table.n_rows], return_index=True)[1]
+        columns["scenario"] = names.values[listed][entries.group]
     return columns | {
-        "item": entries.item.spread(entries.item.ids),
+        "item": entries.item.values,
         "share": share,
         "lower": expit(log_odds - critical * error),
         "upper": expit(log_odds + critical * error),

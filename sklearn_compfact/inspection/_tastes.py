@@ -1,17 +1,21 @@
 """How far users' tastes are from the average."""
 
-from typing import Any
-
 import numpy as np
 
-from .._fitted import Columns, model_of
+from .._engine.stretches import owners
+from .._snapshot import snapshot_of
+from .._typing import Columns, Estimator
 
 # Cells at a time, so that their rows of factors take little memory.
 _BLOCK = 1 << 16
 
 
-def taste_deviation(estimator: Any) -> Columns:
+def taste_deviation(estimator: Estimator) -> Columns:
     """How far each user's taste is from the average user's.
+
+    Parameters
+    ----------
+    estimator : fitted estimator of this package
 
     Returns
     -------
@@ -20,15 +24,15 @@ def taste_deviation(estimator: Any) -> Columns:
         deviation is the standard deviation, over all items, of the user's utility less the average
         user's. It counts the slope on the shared score, the factors and the quirks.
     """
-    model = model_of(estimator)
+    model = snapshot_of(estimator).model
     users, population = model.users, model.population
-    offsets = users.people.mean - population.typical_user.astype(np.float64)
+    offsets = users.mean - population.typical_user.astype(np.float64)
     items = population.item_mean - population.item_mean.mean(axis=0, dtype=np.float64)
     squares = ((offsets @ (items.T @ items)) * offsets).sum(axis=1)
 
-    cells = users.cells.columns
-    quirky = np.flatnonzero((cells.member < len(items)) & cells.shown & (cells.quirk != 0))
-    owner, item, quirk = users.cells.owners()[quirky], cells.member[quirky], cells.quirk[quirky]
+    quirky = np.flatnonzero((users.member < len(items)) & users.shown & (users.quirk != 0))
+    owner, item = owners(users.cell_start)[quirky], users.member[quirky]
+    quirk = users.quirk[quirky]
     fit = np.empty(len(quirky))
     for start in range(0, len(quirky), _BLOCK):
         block = slice(start, start + _BLOCK)
@@ -41,5 +45,5 @@ def taste_deviation(estimator: Any) -> Columns:
     return {
         "user": users.vocabulary.ids[order],
         "deviation": deviation[order],
-        "n_comparisons": users.people.weight[order],
+        "n_comparisons": users.weight[order],
     }

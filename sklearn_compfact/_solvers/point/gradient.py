@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from ..._data.grouping import Layout
 from ..._engine.compiler import kernel, step
-from ..._engine.rows import Lanes, add_to, load, number, prefetch, set_number, store, total, zeros
+from ..._engine.simd import Lanes, add_to, load, number, prefetch, set_number, store, total, zeros
 from ..._engine.threads import claimed, rows_of
 from ..._likelihoods.links import LOGISTIC, PROBIT, cross_entropy
+from ..._observations.layout import Layout
+from ..._typing import Float
 
 _AHEAD = 6
 # Rows are worked in batches that stay in the first-level cache.
@@ -18,7 +19,7 @@ LOSS, POSITION_SLOPE, POSITION_CURVATURE = range(3)
 
 
 @step
-def _evaluate(link: int, batch: np.ndarray, mass: np.ndarray, size: int) -> tuple[Any, Any, Any]:
+def _evaluate(link: int, batch: np.ndarray, mass: np.ndarray, size: int) -> tuple[Float, ...]:
     """Overwrite margins with slopes, put curvatures after them, and sum those and the losses."""
     real = batch.dtype.type
     loss = slopes = curvatures = real(0)
@@ -40,7 +41,7 @@ def _compare(
     link: int,
     layout: Layout,
     user: int,
-    position_bias: Any,
+    position_bias: Float,
     work: np.ndarray,
     batch: np.ndarray,
     sums: np.ndarray,
@@ -71,14 +72,13 @@ def _compare(
 def _user_gradient(
     user: int,
     layout: Layout,
-    link: int,
-    position_bias: Any,
-    factors: tuple[Any, Any],
-    out: tuple[Any, ...],
-    scratch: tuple[Any, Any],
+    model: tuple[Any, ...],
+    with_curvature: bool,
+    out: tuple[np.ndarray, ...],
+    scratch: tuple[np.ndarray, ...],
     lanes: Lanes,
 ) -> None:
-    (users, items), (work, batch) = factors, scratch
+    (link, position_bias, users, items), (work, batch) = model, scratch
     user_slope, item_slope, user_curvature, item_curvature, sums = out
     seen = layout.cell_item[layout.cell_start[user] : layout.cell_start[user + 1]]
     fit, slope, curvature = work[0], work[1], work[2]
@@ -88,7 +88,7 @@ def _user_gradient(
             prefetch(items, seen[c + _AHEAD], lanes)
         fit[c] = total(load(items, seen[c], lanes) * taste)
         slope[c] = curvature[c] = 0
-    _compare(link, layout, user, position_bias, work, batch, sums)
+    _compare(link, layout, user, users.dtype.type(position_bias), work, batch, sums)
     mine = zeros(users, lanes)
     for c in range(len(seen)):
         if c + _AHEAD < len(seen):
@@ -96,7 +96,7 @@ def _user_gradient(
         mine += load(items, seen[c], lanes) * slope[c]
         add_to(item_slope, seen[c], taste * slope[c])
     store(user_slope, user, mine)
-    if len(user_curvature):
+    if with_curvature:
         mine = zeros(users, lanes)
         for c in range(len(seen)):
             row = load(items, seen[c], lanes)
@@ -109,27 +109,22 @@ def _user_gradient(
 def gradient(
     queue: np.ndarray,
     layout: Layout,
-    link: int,
-    position_bias: float,
-    users: np.ndarray,
-    items: np.ndarray,
-    user_slope: np.ndarray,
-    item_slope: np.ndarray,
-    user_curvature: np.ndarray,
-    item_curvature: np.ndarray,
-    sums: np.ndarray,
+    model: tuple[int, float, np.ndarray, np.ndarray],
+    with_curvature: bool,
+    out: tuple[np.ndarray, ...],
     lanes: Lanes,
 ) -> None:
-    """The summed loss and its gradient; the item parts and `sums` come by block.
+    """The summed loss and its gradient, and perhaps an estimate of each coordinate's curvature.
 
-    Unless `user_curvature` is empty, it also estimates the curvature along each coordinate.
+    `model` is the link, the position bias, the users and the items. In `out`, the items' parts and
+    the sums come by block.
     """
-    scratch = np.zeros((3, layout.widest), users.dtype), np.empty(2 * _BATCH, users.dtype)
-    bias = users.dtype.type(position_bias)
+    user_slope, item_slope, user_curvature, item_curvature, sums = out
+    scratch = np.zeros((3, layout.widest), model[2].dtype), np.empty(2 * _BATCH, model[2].dtype)
     for block in claimed(queue):
-        out = user_slope, item_slope[block], user_curvature, item_curvature[block], sums[block]
+        mine = user_slope, item_slope[block], user_curvature, item_curvature[block], sums[block]
         for user in range(layout.blocks[block, 0], layout.blocks[block, 1]):
-            _user_gradient(user, layout, link, bias, (users, items), out, scratch, lanes)
+            _user_gradient(user, layout, model, with_curvature, mine, scratch, lanes)
 
 
 @kernel

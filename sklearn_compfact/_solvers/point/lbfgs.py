@@ -10,11 +10,12 @@ from itertools import islice
 
 import numpy as np
 
-from ..._data.comparisons import Comparisons
-from ..._data.folds import hold_out
-from ..._data.table import Table
-from ..contract import Factors, Record, Report, Settings
-from .objective import ROUNDINGS, STALLED, Objective, dot
+from ..._engine.linalg import centred_svd
+from ..._observations.folds import hold_out
+from ..._observations.layout import Layout
+from ..._observations.rows import Rows
+from ..contract import Record, Settings
+from .objective import ROUNDINGS, STALLED, Objective, OnStep, dot
 from .start import first_point
 
 _MEMORY = 10
@@ -121,19 +122,17 @@ def _stage(
 
     A strong ridge can erase a component, and zero is a saddle that no descent leaves.
     """
-    return islice(
-        minimise(objective, point + stir * (first - point), ridge, tol), _STAGE_ITERATIONS
-    )
+    stirred = point + stir * (first - point)
+    return islice(minimise(objective, stirred, ridge, tol), _STAGE_ITERATIONS)
 
 
-def choose_alpha(table: Table, data: Comparisons, settings: Settings) -> float:
+def choose_alpha(table: Rows, data: Layout, settings: Settings) -> float:
     """Lower the ridge along a warm-started path until the loss on held-out rows has risen."""
     parts = hold_out(table, data, settings.position_bias, np.random.default_rng(settings.seed))
-    if not all(part.weight for part in parts):
+    if not all(part.mass.any() for part in parts):
         return 1.0
-    start = first_point(data, settings, None)
-    train, test = (Objective(part, settings, start.population.rank) for part in parts)
-    point = first = train.point_of(start)
+    whole, first = first_point(data, settings)
+    (train, test), point = (Objective(part, settings, whole.rank) for part in parts), first
     ridges = 4 * _erasing_ridge(train, first) / 2.0 ** (np.arange(50) / 2)
     losses: list[float] = []
     for ridge in ridges.tolist():
@@ -145,14 +144,6 @@ def choose_alpha(table: Table, data: Comparisons, settings: Settings) -> float:
             break
     # Among ridges that tie, the strongest is the safest.
     return float(ridges[np.argmax(np.array(losses) < min(losses) + 2e-5)])
-
-
-def centred_svd(users: np.ndarray, items: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The thin SVD of ``users @ items.T`` with each row centred, without forming it."""
-    left, upper = np.linalg.qr(users.astype(np.float64))
-    right, lower = np.linalg.qr(items - items.mean(axis=0, dtype=np.float64))
-    turn, values, other = np.linalg.svd(upper @ lower.T, full_matrices=False)
-    return left @ turn, values, right @ other.T
 
 
 def _centre_and_balance(objective: Objective, point: np.ndarray) -> None:
@@ -171,17 +162,13 @@ def _centre_and_balance(objective: Objective, point: np.ndarray) -> None:
 
 
 def solve(
-    data: Comparisons, settings: Settings, start: Factors | None, report: Report
-) -> tuple[Factors, Record]:
-    """Minimise the ridge-penalised loss."""
-    warm = start is not None
-    start = first_point(data, settings, start)
-    objective = Objective(data, settings, start.population.rank)
-    alpha = settings.alpha or 0.0
-    tol = settings.tol
+    objective: Objective, point: np.ndarray, on_step: OnStep, warm: bool
+) -> tuple[np.ndarray, Record]:
+    """Minimise the ridge-penalised loss. A `warm` start needs no path of ridges."""
+    settings = objective.settings
+    alpha, tol = settings.alpha or 0.0, settings.tol
     if tol is None:
-        tol = 1e-6 if alpha else float(np.finfo(data.dtype).eps) ** 1.25
-    point = objective.point_of(start)
+        tol = 1e-6 if alpha else float(np.finfo(point.dtype).eps) ** 1.25
     first, path = point, []
     if objective.rank and not warm:
         ridges = 0.4 * _erasing_ridge(objective, point) / 1.5 ** np.arange(18)
@@ -200,12 +187,11 @@ def solve(
     losses, converged = [], True
     for value, point in iterates():  # Each stage starts from the latest point.
         losses.append(value)
-        if report(value, lambda: objective.factors(point, alpha)):  # noqa: B023
+        if on_step(value, point):
             break
         if len(losses) == settings.max_iter:
             converged = False
             break
     losses = losses or [objective(point, alpha)[0]]
     _centre_and_balance(objective, point)
-    record = Record(losses, converged and not trouble, alpha, trouble)
-    return objective.factors(point, alpha), record
+    return point, Record(losses, converged and not trouble, alpha, trouble)

@@ -9,15 +9,13 @@ from operator import itemgetter
 
 import numpy as np
 
-from ..._data.comparisons import Comparisons
-from ..._engine.dense import cross, times
-from ..._engine.rows import lanes_of, padded
+from ..._engine.linalg import cross, times
+from ..._engine.simd import lanes_of, padded
 from ..._engine.threads import run_rows
 from ..._likelihoods.links import fisher_information
-from ..contract import Factors, Record, Report, Settings
+from ..contract import Record
 from . import gradient
-from .objective import ROUNDINGS, STALLED, Objective, dot
-from .start import first_point
+from .objective import ROUNDINGS, STALLED, Objective, OnStep, dot
 
 # A step that is short only because its size is below this share of the automatic one is no sign
 # of convergence. It is judged as if it had been taken at this share.
@@ -25,7 +23,12 @@ _SHORT = 1 / 16
 
 
 def sampling_constant(n_users: int, n_items: int) -> float:
-    """``gamma``: under uniform sampling, a margin's mean square is ``gamma |X|^2``."""
+    """``gamma``: under uniform sampling, a margin's mean square is ``gamma |X|^2``.
+
+    Parameters
+    ----------
+    n_users, n_items : int
+    """
     return 2 / (n_users * (n_items - 1))
 
 
@@ -33,8 +36,7 @@ def project(objective: Objective, point: np.ndarray, radius: float) -> None:
     """Apply P_C, then P_H, in place."""
     users, items, bias, _ = objective.parts(point)
     for factors in (users, items):
-        args = factors, objective.rank, radius
-        run_rows(gradient.clip_rows, len(factors), *args)
+        run_rows(gradient.clip_rows, len(factors), factors, objective.rank, radius)
     rows = padded(items, items.dtype)
     gradient.centre_rows(rows, lanes_of(rows))
     items[:] = rows[:, : objective.rank]
@@ -67,14 +69,10 @@ def _radius(objective: Objective, point: np.ndarray, incoherence: float | None) 
     return 4 / 3 * float(np.sqrt(incoherence * squares.mean(dtype=np.float64)))
 
 
-def solve(
-    data: Comparisons, settings: Settings, start: Factors | None, report: Report
-) -> tuple[Factors, Record]:
+def solve(objective: Objective, point: np.ndarray, on_step: OnStep) -> tuple[np.ndarray, Record]:
     """Descend. The automatic step is ``1 / (gamma sigma_1)``, halved if the objective rises."""
-    start = first_point(data, settings, start)
-    objective = Objective(data, settings, start.population.rank)
-    alpha = settings.alpha or 0.0
-    point, rate = objective.point_of(start), settings.learning_rate
+    data, settings = objective.data, objective.settings
+    alpha, rate = settings.alpha or 0.0, settings.learning_rate
     eps, gamma = float(np.finfo(data.dtype).eps), sampling_constant(data.n_users, data.n_items)
     tol = (1e-4 if alpha else max(1e-12, 4 * eps)) if settings.tol is None else settings.tol
     balance = settings.balance
@@ -106,7 +104,7 @@ def solve(
     losses: list[float] = []
     converged, trouble, shrink, best = False, "", 1.0, (first_value, projected)
     while len(losses) < settings.max_iter and not (converged or trouble):
-        automatic = 1 / (curvature * sigma + alpha / data.weight + 1e-12)
+        automatic = 1 / (curvature * sigma + alpha / objective.weight + 1e-12)
         with np.errstate(over="ignore", invalid="ignore"):
             steps[:n_factors] = rate or automatic
             trial = point - shrink * steps * slope
@@ -134,12 +132,12 @@ def solve(
             shrink = min(2 * shrink, 1)  # What called for so short a step may have passed.
         best = min(best, (ceiling, point), key=itemgetter(0))
         losses.append(ceiling)
-        converged |= report(ceiling, partial(objective.factors, point, alpha))
+        converged |= on_step(ceiling, point)
     # Projections keep a diverging descent finite, so it shows as a loss above the first.
     if rate and len(losses) > 10 and min(losses[-10:]) > 1.01 * first_value:
         trouble = _diverged(rate)
     record = Record(losses or [first_value], converged and not trouble, alpha, trouble)
-    return objective.factors(best[1] if trouble else point, alpha), record
+    return best[1] if trouble else point, record
 
 
 def _diverged(rate: float) -> str:

@@ -3,17 +3,17 @@
 import numpy as np
 from scipy.special import logit, ndtri
 
-from ..._data.comparisons import Comparisons
-from ..._engine.rows import aligned_zeros, padded, padded_width
+from ..._engine.simd import aligned_zeros, padded, padded_width
 from ..._likelihoods.links import PROBIT
-from ..contract import Factors, Settings
-from ..start import Tallies, sketch_items, usable_rank
-from .objective import point_estimate
+from ..._observations.layout import Layout
+from ..contract import Settings
+from ..spectral import Tallies, sketch_items
+from .objective import Factors, Objective
 
 
-def _margin_scale(data: Comparisons, link: int) -> float:
+def _margin_scale(data: Layout, link: int) -> float:
     """The root mean square margin that the outcomes suggest. A plain win counts as 1."""
-    wins, losses = data.layout.mass.reshape(-1, 2).T.astype(np.float64)
+    wins, losses = data.mass.reshape(-1, 2).T.astype(np.float64)
     mixed = (wins > 0) & (losses > 0)
     margins = np.ones(len(wins))
     margins[mixed] = (ndtri if link == PROBIT else logit)(wins[mixed] / (wins + losses)[mixed])
@@ -30,16 +30,21 @@ def _trimmed(rows: np.ndarray) -> np.ndarray:
     return rows / np.sqrt(np.mean(rows**2, axis=0) + 1e-12)
 
 
-def first_point(data: Comparisons, settings: Settings, start: Factors | None) -> Factors:
-    """The start of a point estimate: `start`, with any missing components drawn from the data.
+def first_point(
+    data: Layout, settings: Settings, start: Factors | None = None
+) -> tuple[Objective, np.ndarray]:
+    """The objective and where to begin: at `start`, with any missing components from the data.
 
     Those are balanced, and scaled to the size of the margins: the projection radius of
     Algorithm 1 follows the start's norm, so a small start would put the truth out of reach.
     """
-    known = 0 if start is None else start.population.rank
-    rank = usable_rank(settings, data.n_users, data.n_items)
+    known = 0 if start is None else start.items.shape[1]
+    # Centred utilities can have no higher rank than this.
+    rank = min(settings.rank, data.n_items - 1, data.n_users - settings.item_bias)
+    objective = Objective(data, settings, max(rank, known))
     if start is not None and known >= rank:
-        return start
+        items = np.column_stack([start.items, start.bias])
+        return objective, objective.flat(start.users, items, start.position[0])
     shard = Tallies(data)
     directions, win_rate, _ = sketch_items(shard, settings, rank)
     basis = padded(directions, data.dtype, padded_width(rank + 1))
@@ -53,10 +58,7 @@ def first_point(data: Comparisons, settings: Settings, start: Factors | None) ->
     size = np.sqrt(_margin_scale(data, settings.link) / np.sqrt(2 * max(rank, 1)))
     balance = (data.n_items / data.n_users) ** 0.25
     users = users * size * balance
-    items = np.column_stack([2 * win_rate, directions * size / balance])
-    position_bias = 0.0
+    items = np.column_stack([directions * size / balance, 2 * win_rate])
     if start is not None:
-        users[:, :known] = start.tastes.mean[:, 1:]
-        items[:, : known + 1] = start.population.item_mean
-        position_bias = start.population.position_bias
-    return point_estimate(users, items.astype(data.dtype), settings, position_bias)
+        users[:, :known], items[:, :known], items[:, -1] = start[:3]
+    return objective, objective.flat(users, items, start.position[0] if start else 0.0)

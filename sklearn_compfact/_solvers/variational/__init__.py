@@ -1,1 +1,1 @@
-"""The default solver. docs/model.md gives its equations, and says where each one is."""
+"""The default solver. docs/model.md gives its equations."""

@@ -5,16 +5,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..._data.observations import Covariates
 from ..._likelihoods.links import SHARPENING
+from ..._model.population import Population
+from ..._observations.covariates import Covariates
 from ..contract import Settings
-from ..posterior import Population
-from ..start import sketch_items
-from . import graph, repeats
-from .components import FIRST_RANK, first_rank
-from .parameters import Parameters
-from .regression import Features
-from .shard import Shard, Shards
+from ..design_matrix import BothFeatures
+from ..spectral import sketch_items
+from .shared import graph
+from .shared.components import FIRST_RANK, first_rank
+from .shared.parameters import Parameters
+from .users import repeats
+from .users.shard import Shard, Shards
 
 # Before the data speak, scores and tastes each have a variance of 1, and these smaller ones.
 _QUIRK_VARIANCE, _SLOPE_VARIANCE, _UNCERTAIN_SHARE = 0.1, 0.1, 0.1
@@ -45,9 +46,8 @@ def _sketched(
     prior = np.append(settings.item_bias, np.full(rank, 1 / max(rank, 1))).astype(dtype)
     mean = np.zeros((n_items + len(covariates), rank + 1), dtype)
     mean[:n_items, 0], mean[:n_items, 1:n_items] = 2 * sketch.win_rate, sketch.directions[:, :rank]
-    mean[n_items:, 1:] = np.random.default_rng([settings.seed, 1]).normal(
-        size=(len(covariates), rank)
-    )
+    rng = np.random.default_rng([settings.seed, 1])
+    mean[n_items:, 1:] = rng.normal(size=(len(covariates), rank))
     mean[:, 1:] *= np.sqrt(prior[1:])
     slope_variance = _SLOPE_VARIANCE * _has_slopes(shards, settings)
     population = Population(
@@ -108,26 +108,21 @@ def first_parameters(
     settings: Settings,
     covariates: Covariates,
     start: Population | None,
-    features: tuple[Features | None, Features | None],
+    features: BothFeatures,
 ) -> tuple[Parameters, int]:
     """Read what the shared update needs to know of the rows, and set the parameters to a start."""
-    size = shards.size
+    n_items, n_rows = shards.size.n_items, shards.size.n_rows
     population, patience = _first_population(shards, settings, covariates, start)
-    directions = graph.no_directions(size.n_items)
-    if len(covariates) or size.n_items <= graph.MOST_GRAPH_ITEMS:
-        (design,) = shards.total(Shard.design, graph.sample_stride(size.n_rows, size.n_items))
-        directions = graph.directions(
-            design, size.n_items, settings.item_bias, covariates.transform
-        )
+    directions = graph.no_directions(n_items)
+    if len(covariates) or n_items <= graph.MOST_GRAPH_ITEMS:
+        (design,) = shards.total(Shard.design, graph.sample_stride(n_rows, n_items))
+        directions = graph.directions(design, n_items, settings.item_bias, covariates.transform)
         _warn_of_explained(covariates, directions.explained)
     repeat_sums = None
     if settings.personal:
         (repeat_sums,) = shards.total(Shard.repeats)
-        population = replace(
-            population,
-            repeat_dispersion=repeats.dispersion(repeat_sums),
-            repeat_correlation=repeats.correlation(repeat_sums),
-        )
+        population = replace(population, repeat_dispersion=repeats.dispersion(repeat_sums))
+        population = replace(population, repeat_correlation=repeats.correlation(repeat_sums))
     if not settings.personal:  # One global ranking has nothing for users' features to predict.
         features = features[0], None
     elif features[1]:

@@ -1,22 +1,24 @@
 """The default solver: update the users, then all that they share, until nothing moves."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ..._data.observations import Covariates
 from ..._engine.threads import serial_blas
-from ..contract import Factors, Record, Report, Settings
-from ..posterior import Population, Tastes
+from ..._model.population import Population
+from ..._model.users import Users
+from ..._observations.covariates import Covariates
+from ..contract import Fit, Record, Report, Settings
+from ..design_matrix import BothFeatures
 from .begin import first_parameters, most_components
-from .components import Components
-from .parameters import Parameters, shared_of
-from .priors import MOST_VARIANCE, QUIRK
-from .regression import Features
-from .shard import Shard, Shards
-from .state import Evidence, Shared, Sum
+from .shared.components import Components
+from .shared.parameters import Parameters, shared_of
+from .shared.priors import MOST_VARIANCE, QUIRK
 from .stopping import Stopping
+from .users.shard import Shard, Shards
+from .users.state import Evidence, Shared, Sum
 
 # All of a user's sites move at once. Whole steps oscillate where many rows share a cell.
 DAMPING = 0.65
@@ -49,34 +51,28 @@ def settle(shards: Shards, shared: Shared, enough: float = _SETTLED) -> None:
         damping, last = damping if gain < last or count < 3 else 0.7 * damping, gain
 
 
-def solve_users(shard: Shard, population: Population, prior_mean: np.ndarray) -> Tastes:
+def solve_users(shard: Shard, population: Population, prior_mean: np.ndarray) -> Users:
     """Learn some users with the population frozen."""
     shared = shared_of(population, DAMPING)
     shard.begin(prior_mean, 0.0)
     settle(shard, shared)
-    return shard.tastes(shared)
+    return shard.users(shared)
 
 
-def _as_one_of_many(factors: Factors) -> Factors:
+def _as_one_of_many(population: Population, user: Users) -> Fit:
     """A lone user is the population. Others, if they come, differ by their quirks."""
-    population, tastes = factors.population, factors.tastes
     # One user cannot tell shared scores from quirks, so others' quirks may be as large as those.
     sizes = np.append(population.item_prior[0], population.mean[population.n_items :, 0] ** 2)
     quirk_variance = sizes.astype(np.float64).clip(QUIRK.size, MOST_VARIANCE)
-    assert tastes.cells
     # The user's utilities are then as certain as the shared scores, and no more.
     of_cells = np.append(np.full(population.n_items, quirk_variance[0]), quirk_variance[1:])
-    precision = ((1 / _LONE_FREE - 1) / of_cells).astype(tastes.cells.precision.dtype)
-    cells = tastes.cells._replace(
-        precision=precision, fit_variance=population.variance[:, 0] / _LONE_FREE**2
-    )
-    return Factors(
-        replace(population, personal=True, quirk_variance=quirk_variance),
-        replace(tastes, cells=cells),
-    )
+    precision = ((1 / _LONE_FREE - 1) / of_cells[user.member]).astype(user.precision.dtype)
+    fit_variance = population.variance[user.member, 0] / _LONE_FREE**2
+    user = replace(user, precision=precision, fit_variance=fit_variance)
+    return replace(population, personal=True, quirk_variance=quirk_variance), user
 
 
-class _Fit:
+class _Loop:
     """The state of one fit, and the steps of its loop."""
 
     def __init__(
@@ -131,8 +127,8 @@ class _Fit:
             posteriors = self.shards.total(Shard.posteriors, rank + 1)
             gain += parameters.regress_users(*map(np.concatenate, posteriors))
         outran = bool(evidence.totals[Sum.GAIN] > _OUTRUN * self.losses[-1] * self.size.weight)
-        gain += parameters.learn(evidence, n_people, self.components.patient, brake, outran)
-        self.stopping.gained(gain)
+        progress = parameters.learn(evidence, n_people, self.components.patient, brake, outran)
+        self.stopping.gained(gain + progress.gain)
         if not np.isfinite(parameters.mean.sum()):
             self._follow = ()
             return  # The next sweep shows the divergence.
@@ -140,7 +136,9 @@ class _Fit:
         if parameters.rank != rank:
             self.stopping.forget()
         scale = (
-            parameters.step_scale(evidence, brake) if len(self.losses) > 1 and not outran else 1.0
+            parameters.step_scale(evidence, progress, brake)
+            if len(self.losses) > 1 and not outran
+            else 1.0
         )
         self._follow = rebase, scale, parameters.user_means()
 
@@ -150,9 +148,9 @@ class _Fit:
         self.components = Components(self.parameters.rank, self.parameters.rank, 0, 0)
         self._begin_users(from_nothing=False)
 
-    def factors(self) -> Factors:
-        population = self.parameters.population(self._mean_offset)
-        return Factors(population, self.shards.tastes(self._shared))
+    def result(self) -> Fit:
+        users = self.shards.users(self._shared if self.settings.personal else None)
+        return self.parameters.population(self._mean_offset), users
 
     def run(self, report: Report) -> Record:
         while True:
@@ -170,7 +168,7 @@ class _Fit:
             # Priors that were held back are not at rest until they have been let go.
             held = self.settings.personal and not self.components.released
             converged = self.stopping.converged and self.components.settled and not held
-            if report(self.losses[-1], self.factors) or converged:
+            if report(self.losses[-1], self.result) or converged:
                 return Record(self.losses, converged=True)
             if len(self.losses) >= self.settings.max_iter:
                 return Record(self.losses, converged=False)
@@ -182,30 +180,26 @@ def solve(
     shards: Shards,
     settings: Settings,
     covariates: Covariates,
+    features: BothFeatures,
     start: Population | None,
     report: Report,
-    features: tuple[Features | None, Features | None] = (None, None),
-) -> tuple[Factors, Record]:
-    """Fit users wherever they are held. `features` are the items' and the users'."""
+) -> tuple[Fit, Record]:
+    """Fit users wherever they are held."""
     if settings.personal and settings.item_bias and shards.size.n_users == 1:
-        factors, record = solve(
-            shards,
-            replace(settings, rank=0, personal=False),
-            covariates,
-            start and start.of_rank(0),
-            lambda loss, factors: report(loss, lambda: _as_one_of_many(factors())),
-            features,
-        )
-        return _as_one_of_many(factors), record
+
+        def report_alone(loss: float, fit: Callable[[], Fit]) -> bool:
+            return report(loss, lambda: _as_one_of_many(*fit()))
+
+        settings, start = replace(settings, rank=0), start and start.of_rank(0)
+        fit, record = solve(shards, settings, covariates, features, start, report_alone)
+        return _as_one_of_many(*fit), record
     parameters, patience = first_parameters(shards, settings, covariates, start, features)
     limit = most = most_components(shards, settings, covariates)
     rank_rows = shards.size.n_rows
     if start and not patience and rank_rows < _REGROWTH * start.rank_rows:
         most, rank_rows = start.rank, start.rank_rows
-    fit = _Fit(
-        shards, settings, parameters, Components(parameters.rank, most, patience, settings.seed)
-    )
-    record = fit.run(report)
-    factors = fit.factors()
-    population = replace(factors.population, rank_rows=rank_rows * (fit.parameters.rank < limit))
-    return Factors(population, factors.tastes), record
+    components = Components(parameters.rank, most, patience, settings.seed)
+    loop = _Loop(shards, settings, parameters, components)
+    record = loop.run(report)
+    population, users = loop.result()
+    return (replace(population, rank_rows=rank_rows * (population.rank < limit)), users), record

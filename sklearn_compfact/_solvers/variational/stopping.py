@@ -4,8 +4,8 @@ from collections import deque
 
 import numpy as np
 
-from .parameters import Parameters
-from .shard import Size
+from .shared.parameters import Parameters
+from .users.shard import Size
 
 DEFAULT_TOL = 1e-3
 # Sweeps with neither a new least residual nor a new least objective, after which steps are halved.

@@ -1,1 +1,0 @@
-"""Comparisons held on Dask workers."""

@@ -1,0 +1,1 @@
+"""Checked comparisons: their answers, weights and covariates, and their layout for kernels."""

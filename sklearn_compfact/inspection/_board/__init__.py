@@ -1,0 +1,1 @@
+"""The pooled Bradley-Terry fit behind the leaderboard and the audit."""
