@@ -23,19 +23,19 @@ from ._model.model import Model
 from ._model.occasions import choice_probabilities
 from ._model.suggest import board_questions, user_questions
 from ._observations.connection import item_groups, warn_of_separate_groups
-from ._observations.reading import Schema, counted_weights, read_rows, split_X
+from ._observations.reading import Schema, counted_weights, read_rows
 from ._observations.rows import Rows, require_both_sides, require_evidence
 from ._progress import progress_bar
 from ._snapshot import Snapshot
 from ._solvers.contract import Observer, Record, Settings
 from ._solvers.fold_in import fold_in
 from ._solvers.problem import Problem, problem_of
-from ._tables.ids import IdColumn, query, read_queries
+from ._tables.ids import IdColumn, query
 from ._tables.values import Place
 from ._tables.vocabulary import Vocabulary
 from ._typing import ColumnLike, Columns, Estimator, Ids, Name, Names, TableLike
 from ._validation import check_choice, check_count, check_flag, check_sampled, check_threads
-from .metrics import pairwise_accuracy
+from .metrics import pairwise_accuracy, warn_of_unseen_users
 
 # A lock cannot be pickled or copied, so each estimator's is kept beside it.
 _WRITERS: WeakKeyDictionary[Estimator, threading.Lock] = WeakKeyDictionary()
@@ -204,10 +204,10 @@ class BaseFactorization(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         """The average user's utility for each item, centred."""
         return self._fitted.population.shared_scores()
 
-    def _margins(self, X: TableLike) -> tuple[Model, np.ndarray]:
+    def _margins(self, X: TableLike) -> tuple[Model, Rows, np.ndarray]:
         with self._snapshot() as now:
             rows = now.rows(X).with_sampled(check_sampled(self.sampled_losers))
-            return now.model, now.model.margins(rows)
+            return now.model, rows, now.model.margins(rows)
 
     def decision_function(self, X: TableLike) -> np.ndarray:
         """The margin of the first item over the second, on the scale of the link.
@@ -222,7 +222,7 @@ class BaseFactorization(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         margin : ndarray of shape (n_rows,)
             The position bias is included, and uncertain margins are shrunk towards 0.
         """
-        return self._margins(X)[1]
+        return self._margins(X)[2]
 
     def predict_proba(self, X: TableLike) -> np.ndarray:
         """The probabilities that the second and the first item win.
@@ -236,7 +236,7 @@ class BaseFactorization(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         -------
         probability : ndarray of shape (n_rows, 2)
         """
-        model, margin = self._margins(X)
+        model, _, margin = self._margins(X)
         return probability(model.population.link, np.column_stack([-margin, margin]))
 
     def predict(self, X: TableLike) -> np.ndarray:
@@ -257,21 +257,10 @@ class BaseFactorization(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
         X, y, sample_weight
             As in `fit`.
         """
-        verdict, weight = (1 + np.sign(self._margins(X)[1])) / 2, counted_weights(X, sample_weight)
-        self._warn_of_unseen_users(X)
-        return pairwise_accuracy(y, verdict, sample_weight=weight)
-
-    def _warn_of_unseen_users(self, X: TableLike) -> None:
-        with self._snapshot() as now:
-            unseen = np.mean(now.user_codes(read_queries(*split_X(X, ())[0][0])) < 0)
-        if unseen > 0.5 and now.model.population.personal:
-            warnings.warn(
-                f"{unseen:.0%} of the scored rows have a user that was not seen in training, so "
-                "the score says little about personal taste. To cross-validate, use "
-                "UserStratifiedKFold from sklearn_compfact.model_selection, or UserItemKFold with "
-                "one answer a user.",
-                stacklevel=3,
-            )
+        model, rows, margin = self._margins(X)
+        warn_of_unseen_users(model, rows.user)
+        weight = counted_weights(X, sample_weight)
+        return pairwise_accuracy(y, (1 + np.sign(margin)) / 2, sample_weight=weight)
 
     def predict_preference(self, u: Ids, i: Ids, j: Ids) -> Any:
         """The probability that user `u` prefers item `i` to item `j`, free of position bias.

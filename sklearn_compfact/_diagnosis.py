@@ -101,7 +101,7 @@ def diagnose(X: TableLike, rank: int) -> Diagnosis:
 
     Parameters
     ----------
-    X : table
+    X : rows
         As in ``fit``. Rows that compare an item with itself are not counted.
     rank : int
 
@@ -109,22 +109,22 @@ def diagnose(X: TableLike, rank: int) -> Diagnosis:
     -------
     Diagnosis
     """
-    rank, table = check_count("rank", rank, 0, MAX_RANK), read_rows(X).evidence()
-    require_evidence(len(table))
-    n_users, n_items = len(table.users), len(table.items)
+    rank, rows = check_count("rank", rank, 0, MAX_RANK), read_rows(X).evidence()
+    require_evidence(len(rows))
+    n_users, n_items = len(rows.users), len(rows.items)
     ranks = np.arange(min(n_users, n_items - 1) + 1)
     n_parameters = np.where(ranks > 0, ranks * (n_users + n_items - 1 - ranks), n_items - 1)
-    supported = ranks[_ROWS_PER_PARAMETER * n_parameters <= len(table)]
-    item_rows = np.bincount(np.concatenate([table.first, table.second]))
+    supported = ranks[_ROWS_PER_PARAMETER * n_parameters <= len(rows)]
+    item_rows = np.bincount(np.concatenate([rows.first, rows.second]))
     return Diagnosis(
         rank=rank,
-        n_rows=len(table),
+        n_rows=len(rows),
         n_users=n_users,
         n_items=n_items,
-        group_sizes=group_sizes(item_groups(n_items, table.first, table.second)),
-        thin_users=table.users.ids[np.bincount(table.user) < rank],
-        thin_items=table.items.ids[item_rows < rank],
-        rows_per_parameter=float(len(table) / n_parameters[min(rank, ranks[-1])]),
+        group_sizes=group_sizes(item_groups(n_items, rows.first, rows.second)),
+        thin_users=rows.users.ids[np.bincount(rows.user) < rank],
+        thin_items=rows.items.ids[item_rows < rank],
+        rows_per_parameter=float(len(rows) / n_parameters[min(rank, ranks[-1])]),
         threshold=practical_sample_size(n_users, n_items, rank),
         max_rank=int(supported.max(initial=0)),
     )

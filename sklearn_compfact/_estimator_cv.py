@@ -46,18 +46,18 @@ class _Test:
     """
 
     def __init__(
-        self, table: Rows, split: Split, features: Features, introduce: bool, seed: int
+        self, rows: Rows, split: Split, features: Features, introduce: bool, seed: int
     ) -> None:
-        train, self.rows = split[0], table.take(split[1])
+        train, self.rows = split[0], rows.take(split[1])
         self.user, self.features = self.rows.user.astype(np.int64), features
         self.lessons: Rows | None = None
         is_taught = np.zeros(len(self.rows), bool)
-        known = np.bincount(table.user[train], table.has_evidence()[train], len(table.users)) > 0
+        known = np.bincount(rows.user[train], rows.has_evidence()[train], len(rows.users)) > 0
         if len(new := np.flatnonzero(~known[self.user] & introduce)):
             newcomers = self.rows.take(new)
-            predictor, learner, rows = stand_ins(newcomers, np.random.default_rng(seed))
+            predictor, learner, picked = stand_ins(newcomers, np.random.default_rng(seed))
             ids, codes = np.unique(-1 - learner, return_inverse=True)
-            lessons = newcomers.take(rows)
+            lessons = newcomers.take(picked)
             lessons = replace(
                 lessons, users=Vocabulary(ids), user=codes.astype(np.int32)
             ).evidence()
@@ -67,7 +67,7 @@ class _Test:
             ids, firsts = np.unique(self.user, return_index=True)
             self.features = features.renamed(ids, self.rows.user[firsts].astype(np.int64))
         # Part of an answer is no choice, nor are rows that different stand-ins predict.
-        if (answer := units_of(replace(table, group=None))) is not None:
+        if (answer := units_of(replace(rows, group=None))) is not None:
             sizes, answer = np.bincount(answer), answer[split[1]]
             whole = np.bincount(answer, ~is_taught, len(sizes)) == sizes
             alone = -1 - np.arange(len(answer))
@@ -86,7 +86,7 @@ class _Test:
 
 
 def _path_losses(
-    table: Rows,
+    rows: Rows,
     features: Features,
     introduce: bool,
     ranks: list[int],
@@ -96,14 +96,14 @@ def _path_losses(
 ) -> list[tuple[float, float]]:
     """The held-out losses of each rank, from the highest down: each fit starts the next."""
     with ThreadLimit(n_threads):
-        codes = np.arange(len(table.users))
-        features = features.renamed(codes, table.users.ids)
-        table = replace(table, users=Vocabulary(codes))
-        train = table.take(split[0]).compacted().evidence()
-        if not len(train) or not len(table.user[split[1]]):
+        codes = np.arange(len(rows.users))
+        features = features.renamed(codes, rows.users.ids)
+        rows = replace(rows, users=Vocabulary(codes))
+        train = rows.take(split[0]).compacted().evidence()
+        if not len(train) or not len(rows.user[split[1]]):
             raise ValueError("X has too few rows to cross-validate: a fold came out empty.")
         problem = problem_of(train, settings, features.rows(train.items, train.users))
-        test = _Test(table, split, features, introduce, settings.seed)
+        test = _Test(rows, split, features, introduce, settings.seed)
         losses: list[tuple[float, float]] = []
         model: Model | None = None
         for rank in reversed(ranks):
@@ -218,16 +218,16 @@ class PairwiseMatrixFactorizationCV(BaseFactorization):
             raise ValueError("n_components holds no rank that can be fitted.")
         return sorted(ranks)
 
-    def _splits(self, problem: Problem, table: Rows, seed: int) -> list[Split]:
+    def _splits(self, problem: Problem, rows: Rows, seed: int) -> list[Split]:
         n_folds, rng = check_count("cv", self.cv, 2), np.random.default_rng(seed)
-        units = units_of(table)
+        units = units_of(rows)
         if units is None and (derived := derived_users(problem.pairs, rng.spawn(1)[0])).any():
-            is_whole = derived[problem.rows.users.find(table.users.ids)][table.user]
-            keys = np.where(is_whole, -1 - table.user, np.arange(len(table)))
+            is_whole = derived[problem.rows.users.find(rows.users.ids)][rows.user]
+            keys = np.where(is_whole, -1 - rows.user, np.arange(len(rows)))
             units = np.unique(keys, return_inverse=True)[1]
         if units is not None and units.max() + 1 < n_folds:  # Too few to hold out whole.
-            return list(splits_of(item_folds(table, units, n_folds, rng), n_folds))
-        return list(splits_of(row_folds(table.user, units, n_folds, rng), n_folds))
+            return list(splits_of(item_folds(rows, units, n_folds, rng), n_folds))
+        return list(splits_of(row_folds(rows.user, units, n_folds, rng), n_folds))
 
     def fit(
         self,
@@ -253,18 +253,18 @@ class PairwiseMatrixFactorizationCV(BaseFactorization):
         check_choice("init", self.init, ("spectral", "random"))
         settings = check_settings({**self.get_params(deep=False), "n_components": ranks[-1]})
         with ThreadLimit(n_threads := check_threads(self.n_threads)):
-            table = self._read(X, y, sample_weight)
-            table = replace(table, group=read_groups(groups, len(table))).numbered()
-            problem, features = self._problem(table, settings)
+            rows = self._read(X, y, sample_weight)
+            rows = replace(rows, group=read_groups(groups, len(rows))).numbered()
+            problem, features = self._problem(rows, settings)
             if own := isinstance(self.cv, Integral):
-                splits = self._splits(problem, table, settings.seed)
+                splits = self._splits(problem, rows, settings.seed)
             elif hasattr(self.cv, "split"):
                 splits = list(self.cv.split(indexable(X), y, groups))
             else:
                 splits = list(self.cv)
             if not splits:
                 raise ValueError("cv gave no splits.")
-            job = partial(delayed(_path_losses), table, features, own, ranks, settings, n_threads)
+            job = partial(delayed(_path_losses), rows, features, own, ranks, settings, n_threads)
             losses = run_jobs(list(map(job, splits)), self.n_jobs, "folds", bool(self.verbose))
             of_pairs, of_answers = np.moveaxis(-np.array(losses), -1, 0)
             results = _summary("score", of_pairs) | _summary("choice", of_answers)

@@ -1,5 +1,6 @@
 """Measures of predicted pairs, of choices and of top-N lists, and scorers for searches."""
 
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -8,11 +9,18 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import MetadataRequest
 
+from ._model.model import Model
 from ._model.scoring import answer_log_loss
-from ._observations.reading import column_place, counted_weights, read_outcomes, read_weights
+from ._observations.reading import (
+    column_place,
+    counted_weights,
+    read_outcomes,
+    read_weights,
+    split_X,
+)
 from ._snapshot import snapshot_of, unfrozen
 from ._tables.hashing import sorted_distinct
-from ._tables.ids import IdColumn, read_ids
+from ._tables.ids import IdColumn, read_ids, read_queries
 from ._tables.table import Table
 from ._tables.values import Place, read_numbers
 from ._tables.vocabulary import Vocabulary
@@ -135,6 +143,16 @@ def _of_probabilities(
     return metric(y, estimator.predict_proba(X), sample_weight=counted_weights(X, sample_weight))
 
 
+def warn_of_unseen_users(model: Model, users: np.ndarray) -> None:
+    if (unseen := np.mean(users < 0)) > 0.5 and model.population.personal:
+        warnings.warn(
+            f"{unseen:.0%} of the scored rows have a user that was not seen in training, so the "
+            "score says little about personal taste. To cross-validate, use UserStratifiedKFold "
+            "from sklearn_compfact.model_selection, or UserItemKFold with one answer a user.",
+            stacklevel=3,
+        )
+
+
 class _Scorer:
     """A scorer that needs no `y`, allows ties, and asks for routed weights."""
 
@@ -152,8 +170,9 @@ class _Scorer:
         sample_weight: ColumnLike = None,
     ) -> float:
         score = self._sign * self._metric(estimator, X, y, sample_weight)
-        if hasattr(estimator, "_warn_of_unseen_users"):
-            estimator._warn_of_unseen_users(X)
+        if hasattr(estimator, "_snapshot"):
+            with snapshot_of(estimator) as now:
+                warn_of_unseen_users(now.model, now.user_codes(read_queries(*split_X(X, ())[0][0])))
         return score
 
     def _accept_sample_weight(self) -> bool:

@@ -27,7 +27,7 @@ class _UserKFold(BaseCrossValidator):
         self.shuffle = check_flag("shuffle", shuffle)
         self.random_state = random_state
 
-    def _folds(self, table: Rows, rng: np.random.Generator | None) -> np.ndarray:
+    def _folds(self, rows: Rows, rng: np.random.Generator | None) -> np.ndarray:
         raise NotImplementedError
 
     def get_n_splits(
@@ -49,7 +49,7 @@ class _UserKFold(BaseCrossValidator):
 
         Parameters
         ----------
-        X : table
+        X : rows
             As in ``fit``.
         y
             Ignored.
@@ -57,9 +57,9 @@ class _UserKFold(BaseCrossValidator):
             Rows that share a group are held out together.
         """
         rng = generator(self.random_state) if self.shuffle else None
-        table = read_rows(X)
-        table = replace(table, group=read_groups(groups, len(table)))
-        yield from splits_of(self._folds(table, rng), self.n_splits)
+        rows = read_rows(X)
+        rows = replace(rows, group=read_groups(groups, len(rows)))
+        yield from splits_of(self._folds(rows, rng), self.n_splits)
 
 
 class UserStratifiedKFold(_UserKFold):
@@ -80,8 +80,8 @@ class UserStratifiedKFold(_UserKFold):
     [[0, 2], [1, 3]]
     """
 
-    def _folds(self, table: Rows, rng: np.random.Generator | None) -> np.ndarray:
-        return row_folds(table.user, units_of(table), self.n_splits, rng)
+    def _folds(self, rows: Rows, rng: np.random.Generator | None) -> np.ndarray:
+        return row_folds(rows.user, units_of(rows), self.n_splits, rng)
 
 
 class UserItemKFold(_UserKFold):
@@ -101,5 +101,5 @@ class UserItemKFold(_UserKFold):
     random_state : int, RandomState or Generator, default=None
     """
 
-    def _folds(self, table: Rows, rng: np.random.Generator | None) -> np.ndarray:
-        return item_folds(table, units_of(table), self.n_splits, rng)
+    def _folds(self, rows: Rows, rng: np.random.Generator | None) -> np.ndarray:
+        return item_folds(rows, units_of(rows), self.n_splits, rng)

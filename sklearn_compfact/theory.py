@@ -216,7 +216,7 @@ def sampling_deviation(X: TableLike, U: ArrayLike, V: ArrayLike, *, dual: bool =
 
     Parameters
     ----------
-    X : table
+    X : rows
         Rows whose ids are row numbers of `U` and `V`.
     U, V : array-like
         The truth.
@@ -224,22 +224,22 @@ def sampling_deviation(X: TableLike, U: ArrayLike, V: ArrayLike, *, dual: bool =
         Whether to use ``B``.
     """
     left, _, right = _truth(U, V)
-    (n1, rank), n2, table = left.shape, len(right), read_rows(X)
-    for ids, n in ((table.users.ids, n1), (table.items.ids, n2)):
+    (n1, rank), n2, rows = left.shape, len(right), read_rows(X)
+    for ids, n in ((rows.users.ids, n1), (rows.items.ids, n2)):
         if ids.dtype == object or ids[0] < 0 or ids[-1] >= n:
             raise ValueError(f"The ids in X must be row numbers of the truth, below {n1} and {n2}.")
     if dual and n2 < 3:
         raise ValueError("The dual operator needs at least three items.")
-    rows, sign = np.arange(len(table)), 1.0 if dual else -1.0
+    n_rows, sign = len(rows), 1.0 if dual else -1.0
 
     def selector(codes: np.ndarray, n: int) -> csr_array:
-        return csr_array((np.ones(len(rows)), (rows, codes)), shape=(len(rows), n))
+        return csr_array((np.ones(n_rows), (np.arange(n_rows), codes)), shape=(n_rows, n))
 
-    users = selector(table.users.ids[table.user], n1)
-    first, second = (selector(table.items.ids[side], n2) for side in (table.first, table.second))
+    users = selector(rows.users.ids[rows.user], n1)
+    first, second = (selector(rows.items.ids[side], n2) for side in (rows.first, rows.second))
     items = first + sign * second
     user_side, item_side = users @ left, items @ right
-    expected = sampling_constant(n1, n2) * ((n2 - 2) / n2 if dual else 1) * len(rows)
+    expected = sampling_constant(n1, n2) * ((n2 - 2) / n2 if dual else 1) * n_rows
 
     def tangent(C: np.ndarray, D: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Project onto orthonormal coordinates of ``Y = C right' + left D'``."""

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from .._model import newcomers
 from .._model.model import Model
-from .._solvers.design_matrix import BothFeatures, FeatureRows
+from .._solvers.regression import BothFeatures, FeatureRows
 from .._solvers.sampled_losers import with_offset_regression
 from .._tables.vocabulary import Vocabulary
 from .._typing import Matrix, TableLike

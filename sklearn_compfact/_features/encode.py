@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse
 from sklearn.feature_extraction.text import CountVectorizer
 
-from .._engine.lazy import cached_property
+from .._engine.threads import cached_property
 from .._limits import MAX_FEATURES, check_limit
 from .._tables.table import refuse_ids_in_index
 from .._tables.vocabulary import Vocabulary

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .._engine.lazy import cached_property
 from .._engine.simd import aligned_zeros, padded_width
+from .._engine.threads import cached_property
 from .._likelihoods.links import FLATTENING
 from .._observations.reading import Schema
 from .._tables.vocabulary import Vocabulary

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .._engine.lazy import cached_property
 from .._engine.simd import lanes_of
-from .._engine.threads import run, run_rows
+from .._engine.threads import cached_property, run, run_rows
 from .._observations.rows import Rows
 from .._tables.hashing import sorted_distinct
 from .._tables.vocabulary import Vocabulary

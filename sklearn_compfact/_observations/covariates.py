@@ -4,8 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from .._engine.lazy import cached_property
-from .._engine.threads import serial_blas
+from .._engine.threads import cached_property, serial_blas
 from .._typing import Precision
 from .reading import DELTA
 from .rows import Rows
@@ -43,15 +42,15 @@ class Covariates:
     position: bool = False
 
     @staticmethod
-    def sums(table: Rows) -> np.ndarray:
+    def sums(rows: Rows) -> np.ndarray:
         """What `of` needs to know of a table. Those of its shards can be added."""
-        if table.delta is None:
+        if rows.delta is None:
             return np.zeros((2, 0))
-        weight = table.filled("weight")
-        sums = np.zeros((2 + len(table.covariates), len(table.covariates)))
+        weight = rows.filled("weight")
+        sums = np.zeros((2 + len(rows.covariates), len(rows.covariates)))
         with np.errstate(over="ignore", invalid="ignore"), serial_blas():
-            for start in range(0, len(table), _BLOCK):
-                delta, part = table.delta[start : start + _BLOCK], weight[start : start + _BLOCK]
+            for start in range(0, len(rows), _BLOCK):
+                delta, part = rows.delta[start : start + _BLOCK], weight[start : start + _BLOCK]
                 sums += np.vstack(
                     [part @ np.abs(delta), part @ (delta != 0), delta.T * part @ delta]
                 )

@@ -40,16 +40,16 @@ def _deal(owner: np.ndarray, n_folds: int, rng: np.random.Generator | None) -> n
     return folds
 
 
-def units_of(table: Rows) -> np.ndarray | None:
+def units_of(rows: Rows) -> np.ndarray | None:
     """Number each row's unit from 0. None if no two rows are tied together."""
-    labels = [] if table.group is None else [np.unique(table.group, return_inverse=True)[1]]
-    if table.answer is not None:
-        labels.append(answer_numbers(table))
+    labels = [] if rows.group is None else [np.unique(rows.group, return_inverse=True)[1]]
+    if rows.answer is not None:
+        labels.append(answer_numbers(rows))
     if len(labels) == 2:
         group, answer = labels[0], labels[1] + labels[0].max() + 1
-        links = coo_array((np.ones(len(table), bool), (group, answer)), (answer.max() + 1,) * 2)
+        links = coo_array((np.ones(len(rows), bool), (group, answer)), (answer.max() + 1,) * 2)
         labels = [connected_components(links, directed=False)[1][group]]
-    return labels[0] if labels and labels[0].max() + 1 < len(table) else None
+    return labels[0] if labels and labels[0].max() + 1 < len(rows) else None
 
 
 def _owners(user: np.ndarray, units: np.ndarray) -> np.ndarray:
@@ -59,21 +59,21 @@ def _owners(user: np.ndarray, units: np.ndarray) -> np.ndarray:
     return owner
 
 
-def _cells(table: Rows) -> tuple[np.ndarray, np.ndarray]:
+def _cells(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
     """Each row's two cells, in shape (2, n_rows), and each cell's user."""
-    cells = number_pairs(table.user, np.stack([table.first, table.second]))
-    return cells, _owners(np.stack([table.user, table.user]), cells)
+    cells = number_pairs(rows.user, np.stack([rows.first, rows.second]))
+    return cells, _owners(np.stack([rows.user, rows.user]), cells)
 
 
-def _sole_rankings(table: Rows, units: np.ndarray) -> np.ndarray:
+def _sole_rankings(rows: Rows, units: np.ndarray) -> np.ndarray:
     """Which rows are in a unit that only a cut by items can test, as its user has no other.
 
     A choice is not among them: it has fewer rows than items, and each of them names the winner.
     """
-    owner, sizes = _owners(table.user, units), np.bincount(units)
-    alone = np.bincount(units, owner[units] != table.user) == 0
+    owner, sizes = _owners(rows.user, units), np.bincount(units)
+    alone = np.bincount(units, owner[units] != rows.user) == 0
     sole = np.bincount(owner, sizes > 1)[owner] == 1
-    shown = number_pairs(units, np.stack([table.first, table.second]))
+    shown = number_pairs(units, np.stack([rows.first, rows.second]))
     n_items = np.bincount(_owners(np.stack([units, units]), shown))
     return (alone & sole & (sizes >= n_items))[units]
 
@@ -91,34 +91,34 @@ def row_folds(
 
 
 def item_folds(
-    table: Rows, units: np.ndarray | None, n_folds: int, rng: np.random.Generator | None
+    rows: Rows, units: np.ndarray | None, n_folds: int, rng: np.random.Generator | None
 ) -> np.ndarray:
     """The two folds that test each row: those of its cells, or that of its unit. (2, n_rows)."""
-    cells, owner = _cells(table)
+    cells, owner = _cells(rows)
     folds = _deal(owner, n_folds, rng)[cells]
     if units is not None:
-        whole = (np.bincount(units) > 1)[units] & ~_sole_rankings(table, units)
+        whole = (np.bincount(units) > 1)[units] & ~_sole_rankings(rows, units)
         if whole.any():
             kept = np.unique(units[whole], return_inverse=True)[1]
-            folds[:, whole] = row_folds(table.user[whole], kept, n_folds, rng)
+            folds[:, whole] = row_folds(rows.user[whole], kept, n_folds, rng)
     return folds
 
 
-def stand_ins(table: Rows, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def stand_ins(rows: Rows, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Let each row be predicted from its user's rows among other items.
 
     A user has a stand-in for each two parts of their items, who knows only the rows that touch
     neither. Returns the stand-in that predicts each row, and the (stand-in, row) pairs to learn.
     """
-    cells, owner = _cells(table)
+    cells, owner = _cells(rows)
     parts = 1 << _deal(owner, _PARTS, rng)[cells]
     touched = parts[0] | parts[1]
     hidden = [1 << one | 1 << other for one, other in combinations(range(_PARTS), 2)]
-    base, predictor, known = table.user.astype(np.int64) * len(hidden), np.empty_like(touched), []
+    base, predictor, known = rows.user.astype(np.int64) * len(hidden), np.empty_like(touched), []
     for k, mask in enumerate(hidden):
         predictor[touched & ~mask == 0] = k
         known.append(np.flatnonzero(touched & mask == 0))
-    learner = np.concatenate([base[rows] + k for k, rows in enumerate(known)])
+    learner = np.concatenate([base[picked] + k for k, picked in enumerate(known)])
     return base + predictor, learner, np.concatenate(known)
 
 
@@ -145,17 +145,17 @@ def _cyclic_share(cells: np.ndarray, won: np.ndarray, n_cells: int) -> float:
     return circles / (circles + (beats[winner] * beaten[loser]).sum() + _ASSUMED_TRIANGLES)
 
 
-def derived_share(data: Layout) -> float:
+def derived_share(layout: Layout) -> float:
     """How far pairs seem to come from one ranking or set of ratings for each user, from 0 to 1.
 
     Such pairs give each other away. The measure is Kendall's coefficient of consistence, which is 1
     for an order and 0 for coin tosses, where cells have several rows.
     """
-    cells, (wins, losses) = data.row_cells(), data.mass.reshape(-1, 2).T.astype(np.float64)
+    cells, (wins, losses) = layout.row_cells(), layout.mass.reshape(-1, 2).T.astype(np.float64)
     won = (wins - losses) / (wins + losses + 1e-300)
     decided = np.sqrt(np.abs(won))  # A tie is left out, and a split verdict is half consistent.
     net, squares, degree, degree_squares = (
-        np.bincount(cells.ravel(), np.column_stack(sides).ravel(), len(data.cell_item))
+        np.bincount(cells.ravel(), np.column_stack(sides).ravel(), len(layout.cell_item))
         for sides in ((won, -won), (won**2,) * 2, (decided,) * 2, (decided**2,) * 2)
     )
     # Each cell counts by its rows, and not by their couples, or a baseline would decide alone.
@@ -163,45 +163,45 @@ def derived_share(data: Layout) -> float:
     consistence = 3 * ((net**2 - squares) / degree).sum()
     consistence /= ((degree**2 - degree_squares) / degree)[degree > 1].sum() + 1
     # Where triangles can be counted, they are right for any design, and these sums only for some.
-    consistence = min(consistence, 1 - 4 * _cyclic_share(cells, won, len(data.cell_item)))
+    consistence = min(consistence, 1 - 4 * _cyclic_share(cells, won, len(layout.cell_item)))
     linked = decided @ (degree[cells].min(axis=1) - 1).clip(max=1) / (decided.sum() + 1e-300)
     return float(np.interp(consistence, _CONSISTENCE, (0, 1)) * min(2 * linked, 1))
 
 
-def derived_users(data: Layout, rng: np.random.Generator) -> np.ndarray:
+def derived_users(layout: Layout, rng: np.random.Generator) -> np.ndarray:
     """That share of the users, picked at random, to treat as if their pairs were derived."""
-    return rng.permutation(data.n_users) + 0.5 < data.n_users * derived_share(data)
+    return rng.permutation(layout.n_users) + 0.5 < layout.n_users * derived_share(layout)
 
 
 def _hold_out_units(
-    table: Rows, units: np.ndarray, rng: np.random.Generator
+    rows: Rows, units: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Which rows to train on, and which to test on."""
-    cells, owner = _cells(table)
+    cells, owner = _cells(rows)
     whole = (rng.random(units.max() + 1) < _HELD_SHARE)[units]
     by_item = (rng.random(len(owner)) < _HELD_ITEMS)[cells]
-    out = np.where(_sole_rankings(table, units), by_item, whole)
+    out = np.where(_sole_rankings(rows, units), by_item, whole)
     return ~out.any(axis=0), out.all(axis=0)
 
 
 def hold_out(
-    table: Rows, data: Layout, ordered: bool, rng: np.random.Generator
+    rows: Rows, layout: Layout, ordered: bool, rng: np.random.Generator
 ) -> tuple[Layout, Layout]:
-    """Split the weights of `data`, which arranges `table`, into parts to train and to test on."""
-    if (units := units_of(table)) is not None:
-        weights = np.array(_hold_out_units(table, units, rng)) * table.filled("weight")
-        table = table.pooled() if data.n_users == 1 else table  # As one global ranking does.
-        parts = [lay_out_pairs(replace(table, weight=w), data.dtype, ordered) for w in weights]
+    """Split the weights of `layout`, which arranges `rows`, into parts to train and to test on."""
+    if (units := units_of(rows)) is not None:
+        weights = np.array(_hold_out_units(rows, units, rng)) * rows.filled("weight")
+        rows = rows.pooled() if layout.n_users == 1 else rows  # As one global ranking does.
+        parts = [lay_out_pairs(replace(rows, weight=w), layout.dtype, ordered) for w in weights]
         return parts[0], parts[1]
-    mass = data.mass.reshape(-1, 2).astype(np.float64)
-    derived = derived_users(data, rng.spawn(1)[0]).repeat(np.diff(data.row_start))[:, None]
+    mass = layout.mass.reshape(-1, 2).astype(np.float64)
+    derived = derived_users(layout, rng.spawn(1)[0]).repeat(np.diff(layout.row_start))[:, None]
     # A merged row stands for several votes, each held out or not by itself.
     single = mass.sum(axis=1, keepdims=True) < 1.001
     votes = np.maximum(np.ceil(mass), 1).astype(np.int64)
     share = rng.binomial(votes, _HELD_SHARE) / votes
     held = np.where(single, share[:, :1], share)
     # A row with one item held out is left unused: the other item would give its outcome away.
-    out = (rng.random(len(data.cell_item)) < _HELD_ITEMS)[data.row_cells()]
+    out = (rng.random(len(layout.cell_item)) < _HELD_ITEMS)[layout.row_cells()]
     kept = np.where(derived, ~out.any(axis=1, keepdims=True), 1 - held)
     held = np.where(derived, out.all(axis=1, keepdims=True), held)
-    return data.with_mass(mass * kept), data.with_mass(mass * held)
+    return layout.with_mass(mass * kept), layout.with_mass(mass * held)

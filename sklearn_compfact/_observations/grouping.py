@@ -189,19 +189,19 @@ def _blocks(row_start: np.ndarray, n_items: int) -> np.ndarray:
     return ranges[np.argsort(-np.diff(cost[cuts]), kind="stable")]
 
 
-def _sorted_by_user(table: Rows, dtype: Precision) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    n_rows, n_users = len(table), len(table.users)
+def _sorted_by_user(rows: Rows, dtype: Precision) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    n_rows, n_users = len(rows), len(rows.users)
     n_parts = min(max(n_rows // (16 * n_users), 2), 16)
     counts = np.zeros((n_parts, n_users), dtype=np.uint32)
-    run(_count_users, n_parts, n_rows, table.user, counts)
+    run(_count_users, n_parts, n_rows, rows.user, counts)
     row_start = starts_of(counts.sum(axis=0, dtype=np.int64))
     cursors = np.cumsum(counts, axis=0, dtype=np.uint32) - counts + row_start[:-1].astype(np.uint32)
     pairs, mass = np.empty(2 * n_rows, dtype=np.uint32), np.empty(2 * n_rows, dtype=dtype)
     numbers = (
         np.empty(0) if column is None else np.require(column, requirements=["C", "W", "A"])
-        for column in (table.outcome, table.weight)
+        for column in (rows.outcome, rows.weight)
     )
-    args = table.user, table.first, table.second, *numbers, cursors, pairs, mass
+    args = rows.user, rows.first, rows.second, *numbers, cursors, pairs, mass
     run(_scatter, n_parts, n_rows, *args)
     return row_start, pairs, mass
 

@@ -70,9 +70,9 @@ class WeightSums(NamedTuple):
         return np.minimum(mean, mean ** (1 - self.counted))
 
 
-def tally_weights(table: Rows) -> np.ndarray:
+def tally_weights(rows: Rows) -> np.ndarray:
     """Each user's heaviest weight, and the sum of the other weights and of their squares."""
-    user, weight, n_users = table.user, table.weight, len(table.users)
+    user, weight, n_users = rows.user, rows.weight, len(rows.users)
     if weight is None:
         return tallies_of_votes(np.bincount(user, minlength=n_users))
     heaviest = np.zeros(n_users)
@@ -92,15 +92,15 @@ def joined_tallies(one: np.ndarray, other: np.ndarray) -> np.ndarray:
     return joined
 
 
-def _margins(table: Rows, weight: np.ndarray) -> tuple[float, float]:
+def _margins(rows: Rows, weight: np.ndarray) -> tuple[float, float]:
     """A table of counts lists each outcome of a pair once, and leaves the margin to the weights."""
     if weight.max() <= 1:  # No pair has more weight than rows, so each term below is 0.
         return 0.0, 0.0
-    won = 1.0 if table.outcome is None else table.outcome
+    won = 1.0 if rows.outcome is None else rows.outcome
     votes = np.maximum(weight, 1)  # A fraction of many votes lists both outcomes.
     wins, losses = np.minimum(votes * won, 1), np.minimum(votes * (1 - won), 1)
-    once = replace(table, outcome=wins / (wins + losses), weight=wins + losses)
-    given, listed = (lay_out_pairs(t, np.float32).mass for t in (table, once))
+    once = replace(rows, outcome=wins / (wins + losses), weight=wins + losses)
+    given, listed = (lay_out_pairs(t, np.float32).mass for t in (rows, once))
     mass, n_listed = given[::2] + given[1::2] + 1e-37, listed[::2] + listed[1::2]
     say = (1 - n_listed / np.maximum(mass, n_listed)) * (n_listed - 1).clip(_UNANIMOUS)
     margin, lead = np.abs(given[::2] - given[1::2]) / mass, np.abs(listed[::2] - listed[1::2])
@@ -109,27 +109,27 @@ def _margins(table: Rows, weight: np.ndarray) -> tuple[float, float]:
     return float(margins), float((say * explained).sum(dtype=float))
 
 
-def weight_sums(table: Rows, tallies: np.ndarray) -> WeightSums:
+def weight_sums(rows: Rows, tallies: np.ndarray) -> WeightSums:
     """Of a table whose rows all carry evidence."""
     lighter = tallies[:, 1:].sum(axis=0).tolist()
-    if table.weight is None:
-        return WeightSums(0, 0, len(table), 0, 0, 0, *lighter)
-    logs, n_rows = np.log(table.weight), np.bincount(table.user)
-    mean = np.bincount(table.user, logs) / n_rows
-    spread = n_rows @ mean, n_rows @ mean**2, np.square(logs - mean[table.user]).sum()
-    return WeightSums(*_margins(table, table.weight), len(table), *map(float, spread), *lighter)
+    if rows.weight is None:
+        return WeightSums(0, 0, len(rows), 0, 0, 0, *lighter)
+    logs, n_rows = np.log(rows.weight), np.bincount(rows.user)
+    mean = np.bincount(rows.user, logs) / n_rows
+    spread = n_rows @ mean, n_rows @ mean**2, np.square(logs - mean[rows.user]).sum()
+    return WeightSums(*_margins(rows, rows.weight), len(rows), *map(float, spread), *lighter)
 
 
-def user_counts(table: Rows) -> np.ndarray:
+def user_counts(rows: Rows) -> np.ndarray:
     """How many identical respondents each user stands for."""
-    counts = np.ones(len(table.users))
-    if table.user_count is not None:
-        counts[table.user] = table.user_count
-        if (differs := counts[table.user] != table.user_count).any():
+    counts = np.ones(len(rows.users))
+    if rows.user_count is not None:
+        counts[rows.user] = rows.user_count
+        if (differs := counts[rows.user] != rows.user_count).any():
             row = differs.argmax()
             raise ValueError(
-                f"X, column 'user_count': user {table.users.ids.item(table.user[row])!r} has both "
-                f"{table.user_count[row]:g} and {counts[table.user[row]]:g}. It says how many "
+                f"X, column 'user_count': user {rows.users.ids.item(rows.user[row])!r} has both "
+                f"{rows.user_count[row]:g} and {counts[rows.user[row]]:g}. It says how many "
                 "people a user stands for, so give each ballot a user of its own."
             )
     return counts
@@ -144,13 +144,13 @@ class Weighed(NamedTuple):
     n_people: np.ndarray
 
     @classmethod
-    def of(cls, table: Rows, sums: WeightSums | None = None) -> "Weighed":
-        """If `table` is a shard, `sums` are those of the whole."""
-        if table.weight is not None and (table.weight == 1).all():  # The same, and sooner.
-            table = replace(table, weight=None)
-        tallies = tally_weights(table)
-        sums = sums or weight_sums(table, tallies)
-        return cls(sums, tallies, sums.levels(tallies), user_counts(table))
+    def of(cls, rows: Rows, sums: WeightSums | None = None) -> "Weighed":
+        """If `rows` is a shard, `sums` are those of the whole."""
+        if rows.weight is not None and (rows.weight == 1).all():  # The same, and sooner.
+            rows = replace(rows, weight=None)
+        tallies = tally_weights(rows)
+        sums = sums or weight_sums(rows, tallies)
+        return cls(sums, tallies, sums.levels(tallies), user_counts(rows))
 
     def totals(self) -> np.ndarray:
         """The people's levels, and their squares. Those of shards can be added."""
@@ -165,22 +165,22 @@ class Weighed(NamedTuple):
         return self.n_people * self.level * (totals[0] / totals[1])
 
 
-def in_votes(table: Rows, level: np.ndarray) -> Rows:
+def in_votes(rows: Rows, level: np.ndarray) -> Rows:
     """The table with each row's evidence as its weight."""
-    if table.weight is None:
-        return table
-    return replace(table, weight=np.minimum(table.weight / level[table.user], MAX_WEIGHT))
+    if rows.weight is None:
+        return rows
+    return replace(rows, weight=np.minimum(rows.weight / level[rows.user], MAX_WEIGHT))
 
 
-def softness(table: Rows) -> float:
+def softness(rows: Rows) -> float:
     """The mean of ``y (1 - y)`` that is ties and soft votes, and not disagreement between votes.
 
     Under a weight of many votes, a fraction is taken for their share.
     """
-    if table.outcome is None:
+    if rows.outcome is None:
         return 0.0
-    weight = table.filled("weight")
-    return float((weight.clip(max=1) * table.outcome * (1 - table.outcome)).sum() / weight.sum())
+    weight = rows.filled("weight")
+    return float((weight.clip(max=1) * rows.outcome * (1 - rows.outcome)).sum() / weight.sum())
 
 
 def tallies_of_votes(n_votes: np.ndarray) -> np.ndarray:

@@ -35,25 +35,25 @@ def _earlier(model: Model, rows: Rows) -> _Earlier:
     return [(known[places], cohort.users.take(own)) for cohort, places, own in found]
 
 
-def _weighed(table: Rows, kept: _Earlier, population: Population) -> tuple[Rows, Weighed]:
+def _weighed(rows: Rows, kept: _Earlier, population: Population) -> tuple[Rows, Weighed]:
     """The rows in votes, and the users as a fit would weigh their `kept` rows and these."""
-    sums, count = population.weight_sums, user_counts(table)
+    sums, count = population.weight_sums, user_counts(rows)
     old = np.zeros((len(count), 3))
     level = sums.levels(np.array([[sums.typical, 0, 0]])).repeat(len(count))
     for codes, users in kept:
         old[codes], level[codes] = users.tallies, users.level
-        if table.user_count is None:
+        if rows.user_count is None:
             count[codes] = users.n_people
-    tallies = tally_weights(table)
-    if table.weight is None:  # Each row is one vote, whatever the unit of the fit's weights.
+    tallies = tally_weights(rows)
+    if rows.weight is None:  # Each row is one vote, whatever the unit of the fit's weights.
         tallies = joined_tallies(old, tallies * level[:, None] ** (1, 1, 2))
     else:
-        sums = WeightSums(*np.add(sums, weight_sums(table, tallies)).tolist())
+        sums = WeightSums(*np.add(sums, weight_sums(rows, tallies)).tolist())
         level = sums.levels(tallies := joined_tallies(old, tallies))
     if population.bayesian:
-        return in_votes(table, level), Weighed(sums, tallies, level, count)
-    with_choices(table)  # Refuses contradictions.
-    return replace(table, answer=None).counted(), Weighed(sums, tallies, level, count)
+        return in_votes(rows, level), Weighed(sums, tallies, level, count)
+    with_choices(rows)  # Refuses contradictions.
+    return replace(rows, answer=None).counted(), Weighed(sums, tallies, level, count)
 
 
 def _old_rows(users: Users, population: Population) -> Rows:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._engine.lazy import cached_property
+from .._engine.threads import cached_property
 from .._limits import MAX_COVARIATES, check_limit
 from .._model.model import Model
 from .._model.population import Population
@@ -24,10 +24,10 @@ from .._tables.ids import IdColumn
 from .._tables.vocabulary import Vocabulary
 from .._typing import Matrix
 from .contract import Fit, Observer, Record, Report, Settings
-from .design_matrix import BothFeatures
 from .point import lbfgs, pgd
 from .point.objective import Factors, point_estimate
 from .point.start import first_point
+from .regression import BothFeatures
 from .sampled_losers import draw_counts, with_offsets
 from .variational import loop
 from .variational.users.shard import Shard

@@ -8,28 +8,27 @@ from .._likelihoods.links import LOGIT_SLOPE
 from .._model.population import Population
 from .._observations.rows import Rows
 from .._tables.hashing import sorted_distinct
-from .design_matrix import FeatureRows
-from .regression import Regressor
+from .regression import FeatureRows, Regressor
 
 # Rounds of the regression of the offsets on features, which settles within this many.
 _ROUNDS = 12
 
 
-def draw_counts(table: Rows) -> np.ndarray:
+def draw_counts(rows: Rows) -> np.ndarray:
     """For each item, how often it was drawn, how often it could have been, and all its rows.
 
     Those of the shards of a table can be added.
     """
-    if table.sampled is None:
+    if rows.sampled is None:
         return np.zeros((3, 0))
-    n_items, rows = len(table.items), table.take(table.sampled)
-    first_won = True if rows.outcome is None else rows.outcome >= 0.5
-    winner, loser = np.where(first_won, [rows.first, rows.second], [rows.second, rows.first])
+    n_items, drawn = len(rows.items), rows.take(rows.sampled)
+    sides = np.array([drawn.first, drawn.second])
+    winner, loser = np.where(drawn.filled("outcome") >= 0.5, sides, sides[::-1])
     # A user's own items were never drawn for that user.
-    user, own = np.divmod(sorted_distinct(rows.user * np.int64(n_items) + winner), n_items)
-    barred = np.bincount(own, np.bincount(rows.user)[user], n_items)
-    everything = np.bincount(np.concatenate([table.first, table.second]), minlength=n_items)
-    return np.array([np.bincount(loser, minlength=n_items), len(rows) - barred, everything])
+    user, own = np.divmod(sorted_distinct(drawn.user * np.int64(n_items) + winner), n_items)
+    barred = np.bincount(own, np.bincount(drawn.user)[user], n_items)
+    everything = np.bincount(np.concatenate([rows.first, rows.second]), minlength=n_items)
+    return np.array([np.bincount(loser, minlength=n_items), len(drawn) - barred, everything])
 
 
 def with_offsets(population: Population, counts: np.ndarray) -> Population:

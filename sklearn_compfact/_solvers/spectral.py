@@ -99,25 +99,25 @@ class Sketch(NamedTuple):
 class Tallies:
     """Some users' comparisons, and their part of the sums that a sketch is made from."""
 
-    def __init__(self, data: Layout) -> None:
-        self.data = data
-        self.counts = self.parts = np.zeros((0, 0), data.dtype)
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self.counts = self.parts = np.zeros((0, 0), layout.dtype)
 
     def total(self, method: Callable[..., Any], *args: Any) -> Any:
         return method(self, *args)
 
     def _accumulators(self, *shape: int) -> np.ndarray:
         """Zeros for each block. They are reused, because fresh pages cost as much as a pass."""
-        if self.parts.shape != (len(self.data.blocks), *shape):
-            self.parts = aligned_zeros((len(self.data.blocks), *shape), self.data.dtype)
+        if self.parts.shape != (len(self.layout.blocks), *shape):
+            self.parts = aligned_zeros((len(self.layout.blocks), *shape), self.layout.dtype)
         return self.parts
 
     def tally(self) -> tuple[np.ndarray]:
         """Each item's net wins, weight and number of informative cells."""
-        self.counts = np.zeros((2, len(self.data.cell_item)), self.data.dtype)
-        parts = self._accumulators(self.data.n_members, 3)
-        self.data.run(_tally, self.counts, parts)
-        return (drain(parts, self.data.n_rows)[: self.data.n_items],)
+        self.counts = np.zeros((2, len(self.layout.cell_item)), self.layout.dtype)
+        parts = self._accumulators(self.layout.n_members, 3)
+        self.layout.run(_tally, self.counts, parts)
+        return (drain(parts, self.layout.n_rows)[: self.layout.n_items],)
 
     def power_step(
         self, win_rate: np.ndarray, basis: np.ndarray, users: np.ndarray | None = None
@@ -125,8 +125,8 @@ class Tallies:
         """One step of the spectral start. `users`, if given, receives the other side."""
         parts = self._accumulators(*basis.shape)
         kept = (False, basis[:0]) if users is None else (True, users)
-        self.data.run(_power_step, self.counts, win_rate, basis, *kept, parts, lanes_of(basis))
-        return (drain(parts, self.data.n_rows),)
+        self.layout.run(_power_step, self.counts, win_rate, basis, *kept, parts, lanes_of(basis))
+        return (drain(parts, self.layout.n_rows),)
 
 
 def _orthonormal(basis: np.ndarray, size: int) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._engine.lazy import cached_property
+from .._engine.threads import cached_property
 from .._limits import MAX_IDS, check_limit
 from . import hashing
 from .ids import FEW, IdColumn, holds_strings, id_array, kind_name

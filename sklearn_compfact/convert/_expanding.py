@@ -1,9 +1,14 @@
-"""From lists to the rows of ``X``: which pairs, and in which answers."""
+"""From lists to the rows of ``X``: which pairs, and in which answers.
+
+For the kernels, an entry is one integer: its level (0 is the best value) in the high half, and its
+item in the low.
+"""
 
 import numpy as np
 
+from .._engine.compiler import kernel, step
 from .._engine.stretches import starts_of
-from .._engine.threads import run
+from .._engine.threads import claimed, run
 from .._limits import MAX_ANSWER_ITEMS, MAX_ROWS, check_limit
 from .._settings import generator
 from .._tables.entries import Entries, repeated_item, repeats
@@ -11,9 +16,114 @@ from .._tables.hashing import factorize, translate
 from .._tables.table import warn_of_unused
 from .._typing import Seed
 from .._validation import check_count, check_flag
-from . import _pairing as lists
-from ._pairing import N_TASKS
 from ._result import IDS, Filler, Pairs, build_X, finish, first_answer, taken
+
+_N_TASKS = 256
+
+
+@step
+def _lists_of(task: int, starts: np.ndarray) -> tuple[int, int]:
+    return task * (len(starts) - 1) // _N_TASKS, (task + 1) * (len(starts) - 1) // _N_TASKS
+
+
+@kernel
+def _count_pairs(
+    queue: np.ndarray,
+    starts: np.ndarray,
+    entries: np.ndarray,
+    n_items: int,
+    n_tying: int,
+    last_ties: bool,
+    partners: np.ndarray,
+    n_pairs: np.ndarray,
+) -> None:
+    """Count the pairs of each sorted list. A list that repeats an item gets the count -1.
+
+    Entry ``t`` pairs with the last ``partners[t]`` entries of its list. Entries of one level pair
+    with each other if that level is below `n_tying`; those of a list's lowest level, under higher
+    ones, only with `last_ties`.
+    """
+    last_list = np.full(n_items, -1, np.int32)
+    for task in claimed(queue):
+        for group in range(*_lists_of(task, starts)):
+            mine, counts = entries[starts[group] : starts[group + 1]], partners[starts[group] :]
+            n_worse, total, below, repeats = 0, 0, -1, False
+            for n_after in range(len(mine)):
+                t = np.uint64(len(mine) - 1 - n_after)
+                level, item = mine[t] >> 32, np.uint32(mine[t])
+                n_worse = n_worse if level == below else n_after
+                ties = level < n_tying and (last_ties or n_worse > 0 or level == mine[0] >> 32)
+                counts[t], below = n_after if ties else n_worse, level
+                total += counts[t]
+                repeats |= last_list[item] == group
+                last_list[item] = group
+            n_pairs[group] = -1 if repeats else total
+
+
+@step
+def _write_pair(
+    row: int, first: int, second: int, item_ids: np.ndarray, X: np.ndarray, y: np.ndarray
+) -> None:
+    at = np.uint64(row)
+    X[at, 1], X[at, 2] = item_ids[np.uint32(first)], item_ids[np.uint32(second)]
+    y[at] = 0.5 if first >> 32 == second >> 32 else 1.0
+
+
+@kernel
+def _write_pairs(
+    queue: np.ndarray,
+    starts: np.ndarray,
+    entries: np.ndarray,
+    partners: np.ndarray,
+    n_pairs: np.ndarray,
+    out_starts: np.ndarray,
+    draw_starts: np.ndarray,
+    draws: np.ndarray,
+    user_ids: np.ndarray,
+    item_ids: np.ndarray,
+    first_answer: int,
+    X: np.ndarray,
+    y: np.ndarray,
+    weight: np.ndarray,
+    groups: np.ndarray,
+) -> None:
+    """Write each list's pairs, or an even sample of them, in time linear in the output.
+
+    A list with less room in `out_starts` than it has pairs is cut into equal runs, each of which
+    gives one pair and takes one of the `draws`. If `X` has a fourth column, it gets answer ids:
+    one for each whole list, and after those one for each sampled pair.
+    """
+    for task in claimed(queue):
+        for group in range(*_lists_of(task, starts)):
+            entry, stop, row = starts[group], starts[group + 1], out_starts[group]
+            room, total = out_starts[group + 1] - row, n_pairs[group]
+            for at in range(np.uint64(row), np.uint64(row + room)):
+                X[at, 0], weight[at], groups[at] = user_ids[group], 1, group
+                if X.shape[1] > 3:
+                    answer = len(n_pairs) + np.int64(at) if room < total else group
+                    X[at, 3] = first_answer + answer
+            passed = low = 0
+            for k in range(room):
+                number = k
+                if room < total:
+                    high = min(max(int((k + 1) / room * total), low + 1), total - (room - k - 1))
+                    draw = draws[draw_starts[group] + k]
+                    number, low = low + int(draw * (high - low)), high
+                while number >= passed + partners[np.uint64(entry)]:
+                    passed += partners[np.uint64(entry)]
+                    entry += 1
+                other = np.uint64(stop - partners[np.uint64(entry)] + number - passed)
+                _write_pair(row + k, entries[np.uint64(entry)], entries[other], item_ids, X, y)
+
+
+def _in_order(group: np.ndarray, level: np.ndarray, item: np.ndarray) -> np.ndarray:
+    """The entries, sorted within each list."""
+    n_group, n_level, n_item = (int(part.max()).bit_length() for part in (group, level, item))
+    if n_group + n_level + n_item > 63:
+        return ((level.astype(np.int64) << 32) + item)[np.lexsort((item, level, group))]
+    # One key sorts far faster than three.
+    keys = np.sort((((group.astype(np.int64) << n_level) + level) << n_item) + item)
+    return ((keys >> n_item & (1 << n_level) - 1) << 32) + (keys & (1 << n_item) - 1)
 
 
 def _levels(values: np.ndarray) -> tuple[np.ndarray, int]:
@@ -105,12 +215,11 @@ def to_pairs(
     if answers and max_pairs is None:
         _refuse_long_answers(entries, sizes)
     (level, n_ranked), starts = _levels(entries.value), starts_of(sizes)
-    ordered, partners = np.empty(n_entries, np.int64), np.empty(n_entries, np.int32)
-    lists.gather(entries.group, level, offer, starts.copy(), ordered)
+    ordered, partners = _in_order(entries.group, level, offer), np.empty(n_entries, np.int32)
     n_pairs, n_tying = np.empty(n_lists, np.int64), n_ranked * check_flag("ties", ties)
     # Items that share a ranking's last place are only those that were not picked.
     rules = n_offers, n_tying, not answers
-    run(lists.sort, N_TASKS, n_entries, starts, ordered, *rules, partners, n_pairs)
+    run(_count_pairs, _N_TASKS, n_entries, starts, ordered, *rules, partners, n_pairs)
     if n_pairs.min() < 0:
         raise repeated_item(entries, repeats(entries)[0])
 
@@ -138,7 +247,7 @@ def to_pairs(
     X = np.empty((n_rows, 3 + answers), np.int64)
     y, weight, groups = rest = np.empty(n_rows), np.empty(n_rows), np.empty(n_rows, np.int64)
     plan = n_pairs, starts_of(room), draw_starts, draws
-    run(lists.pair, N_TASKS, n_rows, starts, ordered, partners, *plan, *labels, base, X, *rest)
+    run(_write_pairs, _N_TASKS, n_rows, starts, ordered, partners, *plan, *labels, base, X, *rest)
     if entries.covariates:
         X, y, weight, groups = _with_winners_listed(Pairs(X, y, weight, groups), entries)
     if not direct:

@@ -60,14 +60,14 @@ def _threads(n_threads: int | None) -> ThreadLimit:
     return ThreadLimit(n_threads or get_worker().state.nthreads)
 
 
-def _weight_sums(table: Rows) -> WeightSums:
+def _weight_sums(rows: Rows) -> WeightSums:
     with ThreadLimit(1):
-        return weight_sums(table, tally_weights(table))
+        return weight_sums(rows, tally_weights(rows))
 
 
-def _summarise(table: Rows, sums: WeightSums) -> tuple[Summary, int] | ValueError:
+def _summarise(rows: Rows, sums: WeightSums) -> tuple[Summary, int] | ValueError:
     try:
-        return Summary.of(table, Weighed.of(table, sums)), len(table.users)
+        return Summary.of(rows, Weighed.of(rows, sums)), len(rows.users)
     except ValueError as error:
         return error
 
@@ -80,12 +80,12 @@ def _checked(results: list[Any]) -> list[Any]:
 
 
 def _arrange(
-    table: Rows, first_user: int, given: tuple[Settings, Summary], n_threads: int | None
+    rows: Rows, first_user: int, given: tuple[Settings, Summary], n_threads: int | None
 ) -> _Held | ValueError:
     settings, summary = given
     with _threads(n_threads):
         try:
-            problem = VariationalProblem(table, settings, summary=summary)
+            problem = VariationalProblem(rows, settings, summary=summary)
             shard = problem.shard(settings)
         except ValueError as error:
             return error
@@ -144,8 +144,8 @@ class ClusterShards:
         self.summary = Summary(sums, *_add(*(summary[1:] for summary in summaries)))
         given, firsts = share(client, (settings, self.summary)), np.cumsum([0, *n_users]).tolist()
         self._held = [
-            self._submit(k, _arrange, table, firsts[k], given, n_threads)
-            for k, table in enumerate(self._held)
+            self._submit(k, _arrange, rows, firsts[k], given, n_threads)
+            for k, rows in enumerate(self._held)
         ]
         results = _checked(client.gather(self._each(_result)))
         sizes, self.covariates = [size for size, _ in results], results[0][1]

@@ -25,8 +25,8 @@ _MOST_ROWS_PER_SHARD, _LEAST_ROWS_PER_ITEM = 250_000_000, 100
 
 
 @sizeof.register(Rows)
-def _table_bytes(table: Rows) -> int:
-    return sum(sizeof(column) for column in vars(table).values())
+def _table_bytes(rows: Rows) -> int:
+    return sum(sizeof(column) for column in vars(rows).values())
 
 
 class Overview(NamedTuple):
@@ -50,18 +50,18 @@ def _read(
     X = X.drop(columns=[name for name in names if name is not None])
     with ThreadLimit(1):
         try:
-            table = read_rows(X, y, weight, first_row)
+            rows = read_rows(X, y, weight, first_row)
         except (TypeError, ValueError) as error:
             return None, Overview(len(X), error=error)
-        first_ids = table.users.ids.item(table.user[0]), table.items.ids.item(table.first[0])
-        table = table.numbered().with_sampled(sampled).evidence()
-    sample = table.users.ids[table.user[:: 1 + len(table) // _SAMPLE]].tolist()
-    return table, Overview(len(X), len(table), table.sides_that_won(), first_ids, sample)
+        first_ids = rows.users.ids.item(rows.user[0]), rows.items.ids.item(rows.first[0])
+        rows = rows.numbered().with_sampled(sampled).evidence()
+    sample = rows.users.ids[rows.user[:: 1 + len(rows) // _SAMPLE]].tolist()
+    return rows, Overview(len(X), len(rows), rows.sides_that_won(), first_ids, sample)
 
 
 def _links(read: tuple[Rows, Overview]) -> tuple[Vocabulary, np.ndarray]:
-    table = read[0]
-    return table.items, item_groups(len(table.items), table.first, table.second)
+    rows = read[0]
+    return rows.items, item_groups(len(rows.items), rows.first, rows.second)
 
 
 def _join_links(*parts: tuple[Vocabulary, np.ndarray]) -> tuple[Vocabulary, np.ndarray]:
@@ -73,15 +73,15 @@ def _join_links(*parts: tuple[Vocabulary, np.ndarray]) -> tuple[Vocabulary, np.n
 
 
 def _split(read: tuple[Rows, Overview], first_row: int, cuts: np.ndarray) -> list[Rows]:
-    table = read[0]
-    if table.number is not None:
-        table = replace(table, number=table.number + first_row)
-    ids = table.users.ids
+    rows = read[0]
+    if rows.number is not None:
+        rows = replace(rows, number=rows.number + first_row)
+    ids = rows.users.ids
     bounds = [0, *np.searchsorted(ids.astype(np.result_type(ids, cuts)), cuts).tolist(), len(ids)]
-    shard = np.arange(len(cuts) + 1, dtype=np.uint16).repeat(np.diff(bounds)).take(table.user)
+    shard = np.arange(len(cuts) + 1, dtype=np.uint16).repeat(np.diff(bounds)).take(rows.user)
     order = np.argsort(shard, kind="stable")
     ends = np.cumsum(np.bincount(shard, minlength=len(cuts) + 1))
-    pieces = map(table.take, np.split(order, ends[:-1]))
+    pieces = map(rows.take, np.split(order, ends[:-1]))
     return [
         replace(piece, users=Vocabulary(ids[low:high]), user=piece.user - low)
         for piece, (low, high) in zip(pieces, pairwise(bounds), strict=True)
@@ -125,13 +125,10 @@ class Partitions:
     def _cuts(self, n_shards: int) -> np.ndarray:
         """The ids at which shards of about equally many rows begin, but for the first shard."""
         sample = id_array([user for overview in self._overviews for user in overview.sample])
-        rows = np.concatenate(
-            [np.full(len(s.sample), s.n_useful / len(s.sample)) for s in self._overviews]
-        )
+        sizes = [np.full(len(s.sample), s.n_useful / len(s.sample)) for s in self._overviews]
         order = np.argsort(sample, kind="stable")
-        places = np.searchsorted(
-            np.cumsum(rows[order]), np.arange(n_shards) / n_shards * self.n_useful
-        )
+        ends = np.cumsum(np.concatenate(sizes)[order])
+        places = np.searchsorted(ends, np.arange(n_shards) / n_shards * self.n_useful)
         return Vocabulary.union(sample[order[places]]).ids[1:]
 
     def by_user(self, items: Vocabulary, n_workers: int) -> list[tuple[Future, str]]:
@@ -156,6 +153,6 @@ class Partitions:
         for shard in range(len(cuts) + 1):
             worker = workers[shard % len(workers)]
             pieces = (submit(getitem, split, shard) for split in splits)
-            table = submit(_join, shared, *pieces, workers=worker, allow_other_workers=True)
-            tables.append((table, worker))
+            joined = submit(_join, shared, *pieces, workers=worker, allow_other_workers=True)
+            tables.append((joined, worker))
         return tables

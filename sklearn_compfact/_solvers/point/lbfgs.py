@@ -99,7 +99,7 @@ def minimise(
 def _erasing_ridge(objective: Objective, point: np.ndarray) -> float:
     """The ridge above which zero factors are best: the spectral norm of the loss's slope there."""
     if not objective.rank:
-        return objective.weight / objective.data.n_items
+        return objective.weight / objective.layout.n_items
     probe, norm = point.copy(), 0.0
     users, items, _, _ = objective.parts(probe)
     users[:] = 0
@@ -126,12 +126,12 @@ def _stage(
     return islice(minimise(objective, stirred, ridge, tol), _STAGE_ITERATIONS)
 
 
-def choose_alpha(table: Rows, data: Layout, settings: Settings) -> float:
+def choose_alpha(rows: Rows, layout: Layout, settings: Settings) -> float:
     """Lower the ridge along a warm-started path until the loss on held-out rows has risen."""
-    parts = hold_out(table, data, settings.position_bias, np.random.default_rng(settings.seed))
+    parts = hold_out(rows, layout, settings.position_bias, np.random.default_rng(settings.seed))
     if not all(part.mass.any() for part in parts):
         return 1.0
-    whole, first = first_point(data, settings)
+    whole, first = first_point(layout, settings)
     (train, test), point = (Objective(part, settings, whole.rank) for part in parts), first
     ridges = 4 * _erasing_ridge(train, first) / 2.0 ** (np.arange(50) / 2)
     losses: list[float] = []

@@ -45,27 +45,27 @@ ROUNDINGS = 1000
 
 
 class Objective:
-    def __init__(self, data: Layout, settings: Settings, rank: int) -> None:
-        self.data, self.settings, self.rank = data, settings, rank
-        self.weight = float(data.user_weight().sum())
-        sizes = data.n_users * rank, data.n_items * rank, data.n_items * settings.item_bias
+    def __init__(self, layout: Layout, settings: Settings, rank: int) -> None:
+        self.layout, self.settings, self.rank = layout, settings, rank
+        self.weight = float(layout.user_weight().sum())
+        sizes = layout.n_users * rank, layout.n_items * rank, layout.n_items * settings.item_bias
         self._cuts = np.cumsum(sizes).tolist()
         self.size = self._cuts[-1] + settings.position_bias
         width = padded_width(rank + settings.item_bias)
-        self._users, self._user_slope = aligned_zeros((2, data.n_users, width), data.dtype)
-        self._items = aligned_zeros((data.n_items, width), data.dtype)
-        self._item_slopes = aligned_zeros((len(data.blocks), data.n_items, width), data.dtype)
+        self._users, self._user_slope = aligned_zeros((2, layout.n_users, width), layout.dtype)
+        self._items = aligned_zeros((layout.n_items, width), layout.dtype)
+        self._item_slopes = aligned_zeros((len(layout.blocks), layout.n_items, width), layout.dtype)
         self._users[:, rank : rank + settings.item_bias] = 1
 
     def parts(self, point: np.ndarray) -> Factors:
         one, two, three = self._cuts
-        users = point[:one].reshape(self.data.n_users, self.rank)
-        items = point[one:two].reshape(self.data.n_items, self.rank)
+        users = point[:one].reshape(self.layout.n_users, self.rank)
+        items = point[one:two].reshape(self.layout.n_items, self.rank)
         return Factors(users, items, point[two:three], point[three:])
 
     def flat(self, users: np.ndarray, items: np.ndarray, position: float) -> np.ndarray:
         """From rows of factors. An item's bias follows its own."""
-        point = np.empty(self.size, self.data.dtype)
+        point = np.empty(self.size, self.layout.dtype)
         parts = self.parts(point)
         parts.users[:], parts.items[:] = users[:, : self.rank], items[:, : self.rank]
         parts.bias[:] = items[:, self.rank : self.rank + self.settings.item_bias].ravel()
@@ -74,21 +74,21 @@ class Objective:
 
     def _pass(self, point: np.ndarray, curvatures: tuple[np.ndarray, ...] = ()) -> np.ndarray:
         """Run the kernel, which also fills the users' and the items' `curvatures` if given."""
-        parts, data = self.parts(point), self.data
+        parts, layout = self.parts(point), self.layout
         self._users[:, : self.rank], self._items[:, : self.rank] = parts.users, parts.items
         if self.settings.item_bias:
             self._items[:, self.rank] = parts.bias
-        sums = aligned_zeros((len(data.blocks), 8), np.float64)
+        sums = aligned_zeros((len(layout.blocks), 8), np.float64)
         slopes = self._user_slope, self._item_slopes
         model = self.settings.link, float(parts.position.sum()), self._users, self._items
         out = *slopes, *(curvatures or slopes), sums
-        data.run(gradient.gradient, model, bool(curvatures), out, lanes_of(self._items))
+        layout.run(gradient.gradient, model, bool(curvatures), out, lanes_of(self._items))
         return sums.sum(axis=0)
 
     def __call__(self, point: np.ndarray, alpha: float) -> tuple[float, np.ndarray]:
         """The objective and its gradient."""
         sums = self._pass(point)
-        item_slope = drain(self._item_slopes, self.data.n_rows)
+        item_slope = drain(self._item_slopes, self.layout.n_rows)
         slope = self.flat(self._user_slope, item_slope, sums[POSITION_SLOPE])
         value = float(sums[LOSS])
         if alpha:
@@ -103,7 +103,7 @@ class Objective:
         users, items = np.zeros_like(self._users), np.zeros_like(self._item_slopes)
         sums = self._pass(point, (users, items))
         self._item_slopes[:] = 0
-        curvature = self.flat(users, drain(items, self.data.n_rows), sums[POSITION_CURVATURE])
+        curvature = self.flat(users, drain(items, self.layout.n_rows), sums[POSITION_CURVATURE])
         return (curvature + (alpha + 1e-3 * float(np.median(curvature)) + 1e-12)) / self.weight
 
 

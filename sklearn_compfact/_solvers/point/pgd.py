@@ -40,7 +40,7 @@ def project(objective: Objective, point: np.ndarray, radius: float) -> None:
     rows = padded(items, items.dtype)
     gradient.centre_rows(rows, lanes_of(rows))
     items[:] = rows[:, : objective.rank]
-    bias -= bias.sum() / objective.data.n_items
+    bias -= bias.sum() / objective.layout.n_items
 
 
 def balanced_objective(
@@ -71,9 +71,12 @@ def _radius(objective: Objective, point: np.ndarray, incoherence: float | None) 
 
 def solve(objective: Objective, point: np.ndarray, on_step: OnStep) -> tuple[np.ndarray, Record]:
     """Descend. The automatic step is ``1 / (gamma sigma_1)``, halved if the objective rises."""
-    data, settings = objective.data, objective.settings
+    layout, settings = objective.layout, objective.settings
     alpha, rate = settings.alpha or 0.0, settings.learning_rate
-    eps, gamma = float(np.finfo(data.dtype).eps), sampling_constant(data.n_users, data.n_items)
+    eps, gamma = (
+        float(np.finfo(layout.dtype).eps),
+        sampling_constant(layout.n_users, layout.n_items),
+    )
     tol = (1e-4 if alpha else max(1e-12, 4 * eps)) if settings.tol is None else settings.tol
     balance = settings.balance
     if balance is None:
@@ -84,7 +87,7 @@ def solve(objective: Objective, point: np.ndarray, on_step: OnStep) -> tuple[np.
     curvature = 4 * float(fisher_information(settings.link, 0.0)) * gamma
     # The paper has no biases. Every row bears on them, so they take steps of their own.
     steps = 0.5 / objective.curvature(np.zeros_like(point), alpha)
-    n_factors = (data.n_users + data.n_items) * objective.rank
+    n_factors = (layout.n_users + layout.n_items) * objective.rank
 
     first_value, slope, sigma = evaluate(point)
     # The first projection can raise the objective, which says nothing about the step.

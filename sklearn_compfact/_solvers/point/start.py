@@ -11,9 +11,9 @@ from ..spectral import Tallies, sketch_items
 from .objective import Factors, Objective
 
 
-def _margin_scale(data: Layout, link: int) -> float:
+def _margin_scale(layout: Layout, link: int) -> float:
     """The root mean square margin that the outcomes suggest. A plain win counts as 1."""
-    wins, losses = data.mass.reshape(-1, 2).T.astype(np.float64)
+    wins, losses = layout.mass.reshape(-1, 2).T.astype(np.float64)
     mixed = (wins > 0) & (losses > 0)
     margins = np.ones(len(wins))
     margins[mixed] = (ndtri if link == PROBIT else logit)(wins[mixed] / (wins + losses)[mixed])
@@ -31,7 +31,7 @@ def _trimmed(rows: np.ndarray) -> np.ndarray:
 
 
 def first_point(
-    data: Layout, settings: Settings, start: Factors | None = None
+    layout: Layout, settings: Settings, start: Factors | None = None
 ) -> tuple[Objective, np.ndarray]:
     """The objective and where to begin: at `start`, with any missing components from the data.
 
@@ -40,23 +40,23 @@ def first_point(
     """
     known = 0 if start is None else start.items.shape[1]
     # Centred utilities can have no higher rank than this.
-    rank = min(settings.rank, data.n_items - 1, data.n_users - settings.item_bias)
-    objective = Objective(data, settings, max(rank, known))
+    rank = min(settings.rank, layout.n_items - 1, layout.n_users - settings.item_bias)
+    objective = Objective(layout, settings, max(rank, known))
     if start is not None and known >= rank:
         items = np.column_stack([start.items, start.bias])
         return objective, objective.flat(start.users, items, start.position[0])
-    shard = Tallies(data)
+    shard = Tallies(layout)
     directions, win_rate, _ = sketch_items(shard, settings, rank)
-    basis = padded(directions, data.dtype, padded_width(rank + 1))
-    users = aligned_zeros((data.n_users, basis.shape[1]), data.dtype)
+    basis = padded(directions, layout.dtype, padded_width(rank + 1))
+    users = aligned_zeros((layout.n_users, basis.shape[1]), layout.dtype)
     if settings.spectral:
         shard.power_step(win_rate, basis, users)
     else:
         users[:] = np.random.default_rng([settings.seed, 1]).standard_normal(users.shape)
     users, directions = _trimmed(users[:, :rank]), _trimmed(directions)
     directions -= directions.mean(axis=0)  # Without P_H, no step would remove a shift of all items.
-    size = np.sqrt(_margin_scale(data, settings.link) / np.sqrt(2 * max(rank, 1)))
-    balance = (data.n_items / data.n_users) ** 0.25
+    size = np.sqrt(_margin_scale(layout, settings.link) / np.sqrt(2 * max(rank, 1)))
+    balance = (layout.n_items / layout.n_users) ** 0.25
     users = users * size * balance
     items = np.column_stack([directions * size / balance, 2 * win_rate])
     if start is not None:

@@ -9,7 +9,7 @@ from ..._likelihoods.links import SHARPENING
 from ..._model.population import Population
 from ..._observations.covariates import Covariates
 from ..contract import Settings
-from ..design_matrix import BothFeatures
+from ..regression import BothFeatures
 from ..spectral import sketch_items
 from .shared import graph
 from .shared.components import FIRST_RANK, first_rank

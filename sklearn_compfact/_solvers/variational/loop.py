@@ -11,7 +11,7 @@ from ..._model.population import Population
 from ..._model.users import Users
 from ..._observations.covariates import Covariates
 from ..contract import Fit, Record, Report, Settings
-from ..design_matrix import BothFeatures
+from ..regression import BothFeatures
 from .begin import first_parameters, most_components
 from .shared.components import Components
 from .shared.parameters import Parameters, shared_of

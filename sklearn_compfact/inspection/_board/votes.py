@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._engine.lazy import cached_property
-from ..._engine.threads import ThreadLimit
+from ..._engine.threads import ThreadLimit, cached_property
 from ..._likelihoods.links import PROBIT
 from ..._limits import check_limit
 from ..._observations.answers import answer_numbers, heaviest, with_choices
@@ -140,15 +139,15 @@ def read_votes(
 ) -> Votes:
     """`groups` become one or two columns in the `group` of the rows."""
     with ThreadLimit(options.n_threads):
-        table = read_rows(X, y, sample_weight)
-    table = replace(table, group=_read_groups(groups, len(table))).evidence()
-    require_evidence(len(table))
-    check_limit(len(table.items), MAX_ITEMS, "items on one board")
-    rows, heads, weighed = table, table, Weighed.of(table)
-    if table.answer is not None:
-        rows = with_choices(replace(table, answer=(answer := answer_numbers(table))))
+        given = read_rows(X, y, sample_weight)
+    given = replace(given, group=_read_groups(groups, len(given))).evidence()
+    require_evidence(len(given))
+    check_limit(len(given.items), MAX_ITEMS, "items on one board")
+    rows, heads, weighed = given, given, Weighed.of(given)
+    if given.answer is not None:
+        rows = with_choices(replace(given, answer=(answer := answer_numbers(given))))
         met, vote = np.unique(rows.filled("answer"), return_inverse=True)
-        rows, heads = replace(rows, answer=vote), table.take(np.unique(answer, True)[1][met])
+        rows, heads = replace(rows, answer=vote), given.take(np.unique(answer, True)[1][met])
     if rows.size is not None and options.link == PROBIT:
         raise ValueError(
             'X holds choices among three or more offers, which need link="logistic". Got "probit".'
@@ -161,12 +160,12 @@ def read_votes(
 
     count, factor = np.ones(len(rows)), None
     person_weight = weighed.people(totals := weighed.totals())
-    if table.weight is not None and (table.weight != 1).any():
+    if given.weight is not None and (given.weight != 1).any():
         count = np.maximum(rows.filled("weight"), 1) ** weighed.sums.counted
         factor = rows.filled("weight") / count * (totals[0] / totals[1])
         factor = None if (factor == 1).all() else factor
     if rows.user_count is not None:
         count *= rows.user_count
     return Votes(
-        rows, heads, count, factor, weighed.n_people, person_weight, table.sides_that_won()
+        rows, heads, count, factor, weighed.n_people, person_weight, given.sides_that_won()
     )

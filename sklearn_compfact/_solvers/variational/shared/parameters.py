@@ -13,8 +13,7 @@ from ...._engine.linalg import column_dots
 from ...._engine.simd import LANES, aligned_zeros, padded, padded_width
 from ...._likelihoods.choice import noise
 from ...._model.population import Population
-from ...design_matrix import BothFeatures
-from ...regression import Regressor
+from ...regression import BothFeatures, Regressor
 from ..users import repeats
 from ..users.joint import LEAST_QUIRK_VARIANCE
 from ..users.state import Evidence, Shared, Sum

@@ -95,20 +95,20 @@ def add_independent(
                         row = stop
 
 
-def bordered_laplacian(data: Layout, stride: int) -> sparse.csr_array:
+def bordered_laplacian(layout: Layout, stride: int) -> sparse.csr_array:
     """``sum(weight a a')`` over a sample of the rows: the Laplacian, bordered by the covariates."""
-    rows = np.arange(data.n_rows // stride or 1)
+    rows = np.arange(layout.n_rows // stride or 1)
     if stride > 1:  # A fixed stride could keep meeting the same pair of each user.
         rng = np.random.default_rng(0)
-        rows = rows * stride + rng.integers(min(stride, data.n_rows), size=len(rows))
-    starts = data.cell_start[np.searchsorted(data.row_start, rows, "right") - 1]
-    members = np.empty((len(rows), 2 + data.n_covariates), np.int32)
-    members[:, :2] = data.cell_item[starts[:, None] + data.pairs.reshape(-1, 2)[rows]]
-    members[:, 2:] = np.arange(data.n_items, data.n_members)
+        rows = rows * stride + rng.integers(min(stride, layout.n_rows), size=len(rows))
+    starts = layout.cell_start[np.searchsorted(layout.row_start, rows, "right") - 1]
+    members = np.empty((len(rows), 2 + layout.n_covariates), np.int32)
+    members[:, :2] = layout.cell_item[starts[:, None] + layout.pairs.reshape(-1, 2)[rows]]
+    members[:, 2:] = np.arange(layout.n_items, layout.n_members)
     values = np.empty(members.shape)
-    values[:, :2], values[:, 2:] = (1, -1), data.delta[rows]
-    values *= np.sqrt(data.mass.reshape(-1, 2)[rows].sum(axis=1, keepdims=True, dtype=np.float64))
+    values[:, :2], values[:, 2:] = (1, -1), layout.delta[rows]
+    values *= np.sqrt(layout.mass.reshape(-1, 2)[rows].sum(axis=1, keepdims=True, dtype=np.float64))
     pointers = np.arange(len(rows) + 1) * members.shape[1]
-    shape = len(rows), data.n_members
+    shape = len(rows), layout.n_members
     contrasts = sparse.csr_array((values.ravel(), members.ravel(), pointers), shape)
     return contrasts.T.tocsr() @ contrasts

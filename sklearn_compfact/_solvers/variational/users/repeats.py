@@ -16,9 +16,9 @@ _HYPERPRIOR, _OWN_HYPERPRIOR = 4.0, 0.5
 _CORRELATIONS = 1e-4, 1e-2
 
 
-def _terms(data: Layout, softness: float) -> tuple[np.ndarray, np.ndarray]:
+def _terms(layout: Layout, softness: float) -> tuple[np.ndarray, np.ndarray]:
     """The rows that hold several votes, and six terms for each, in the order of `_dispersion`."""
-    wins, losses = data.mass.reshape(-1, 2).T
+    wins, losses = layout.mass.reshape(-1, 2).T
     rows = np.flatnonzero(wins + losses > 1)
     weight = wins[rows].astype(np.float64) + losses[rows]
     share, others = wins[rows] / weight, 1 - 1 / weight
@@ -33,24 +33,24 @@ def _terms(data: Layout, softness: float) -> tuple[np.ndarray, np.ndarray]:
             weight * (weight - 1),  # the number of ordered couples of votes
         ]
     )
-    if data.choices is not None:
-        terms[:-1] *= data.choices.share[rows] == 0
+    if layout.choices is not None:
+        terms[:-1] *= layout.choices.share[rows] == 0
     return rows, terms
 
 
-def sums(data: Layout, softness: float) -> np.ndarray:
+def sums(layout: Layout, softness: float) -> np.ndarray:
     """What `dispersion` and `correlation` read. Those of shards can be added."""
-    return _terms(data, softness)[1].sum(axis=1)
+    return _terms(layout, softness)[1].sum(axis=1)
 
 
-def own_sums(data: Layout) -> np.ndarray:
+def own_sums(layout: Layout) -> np.ndarray:
     """The same for each user, or for none if no row holds several votes.
 
     The sweeps renew the residuals' term, and put the user's own dispersion in place of the last.
     """
-    rows, terms = _terms(data, 0.0)
-    user = np.searchsorted(data.row_start, rows, "right") - 1
-    columns = [np.bincount(user, part, data.n_users * bool(len(rows))) for part in terms]
+    rows, terms = _terms(layout, 0.0)
+    user = np.searchsorted(layout.row_start, rows, "right") - 1
+    columns = [np.bincount(user, part, layout.n_users * bool(len(rows))) for part in terms]
     return np.column_stack(columns).astype(np.float64)
 
 

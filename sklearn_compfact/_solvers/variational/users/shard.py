@@ -10,10 +10,10 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from ...._engine.lazy import cached_property
 from ...._engine.linalg import drain, times
 from ...._engine.simd import LANES, aligned_zeros, lanes_of, padded, padded_width
 from ...._engine.stretches import starts_of
+from ...._engine.threads import cached_property
 from ...._model.users import Users
 from ...._observations.layout import Layout
 from ...spectral import Tallies
@@ -77,51 +77,57 @@ class Shard(Tallies):
 
     def __init__(
         self,
-        data: Layout,
+        layout: Layout,
         users: Callable[[], Users],
         people: np.ndarray | None = None,
         softness: float = 0.0,
     ) -> None:
-        super().__init__(data)
-        self.people = np.ones(1, data.dtype) if people is None else people.astype(data.dtype)
+        super().__init__(layout)
+        self.people = np.ones(1, layout.dtype) if people is None else people.astype(layout.dtype)
         self._users, self.softness, self.first_user = users, softness, 0
 
     @cached_property
     def size(self) -> Size:
-        data, people = self.data, np.broadcast_to(self.people, self.data.n_users)
-        weight, n_people = float((people * data.user_weight()).sum()), people.sum(dtype=float)
-        return Size(data.n_users, data.n_items, data.n_rows, weight, n_people, data.dtype)
+        layout, people = self.layout, np.broadcast_to(self.people, self.layout.n_users)
+        weight, n_people = float((people * layout.user_weight()).sum()), people.sum(dtype=float)
+        return Size(layout.n_users, layout.n_items, layout.n_rows, weight, n_people, layout.dtype)
 
     def design(self, stride: int) -> Sums:
-        return (bordered_laplacian(self.data, stride),)
+        return (bordered_laplacian(self.layout, stride),)
 
     def repeats(self) -> Sums:
-        return (repeats.sums(self.data, self.softness),)
+        return (repeats.sums(self.layout, self.softness),)
 
     def person_weights(self) -> Sums:
-        return ([np.broadcast_to(self.people, self.data.n_users)],)
+        return ([np.broadcast_to(self.people, self.layout.n_users)],)
 
     def begin(self, prior_mean: np.ndarray, allowance: float | None) -> Sums:
         """Forget all sites, and put each user at the prior. None allows no joint cells."""
-        data, dtype = self.data, self.data.dtype
-        n_cells = np.diff(data.cell_start)
-        n_cells *= allowance is not None and has_joint_cells(data, allowance)
+        layout, dtype = self.layout, self.layout.dtype
+        n_cells = np.diff(layout.cell_start)
+        n_cells *= allowance is not None and has_joint_cells(layout, allowance)
         joint_start, self._widest_joint = starts_of(n_cells * (n_cells + 1)), int(n_cells.max())
         self._any_independent, self._shapes = not n_cells.all(), ()
-        sizes = data.n_rows, data.n_rows, len(data.cell_item), len(data.cell_item), joint_start[-1]
+        sizes = (
+            layout.n_rows,
+            layout.n_rows,
+            len(layout.cell_item),
+            len(layout.cell_item),
+            joint_start[-1],
+        )
         self.sites = Sites._make([*(np.zeros(size + LANES, dtype) for size in sizes), joint_start])
         prior_mean = padded(self._mine(prior_mean), dtype)
-        mean, variance = aligned_zeros((2, data.n_users, prior_mean.shape[1]), dtype)
+        mean, variance = aligned_zeros((2, layout.n_users, prior_mean.shape[1]), dtype)
         mean[:] = prior_mean
-        cells = np.zeros(len(data.cell_item), dtype), np.zeros(len(data.cell_item), dtype)
-        rest = repeats.own_sums(data), np.zeros(0, dtype), joint_start
+        cells = np.zeros(len(layout.cell_item), dtype), np.zeros(len(layout.cell_item), dtype)
+        rest = repeats.own_sums(layout), np.zeros(0, dtype), joint_start
         self.beliefs = Beliefs(prior_mean, self.people, mean, variance, *cells, *rest)
         self.counts = np.zeros((0, 0), dtype)
         return ()
 
     def _mine(self, table: np.ndarray) -> np.ndarray:
         """This shard's rows of a table that has one for each user, or one for all."""
-        return table if len(table) == 1 else table[self.first_user :][: self.data.n_users]
+        return table if len(table) == 1 else table[self.first_user :][: self.layout.n_users]
 
     def follow(self, rebase: np.ndarray | None, scale: float, prior_mean: np.ndarray) -> None:
         """Follow the shared parameters to a new basis, scale of utilities, and prior."""
@@ -133,55 +139,57 @@ class Shard(Tallies):
                 mean = padded(mean[:, :width], mean.dtype)
                 beliefs = beliefs._replace(variance=aligned_zeros(mean.shape, mean.dtype))
             beliefs = beliefs._replace(mean=mean)
-        self.beliefs = beliefs._replace(prior_mean=padded(self._mine(prior_mean), self.data.dtype))
+        self.beliefs = beliefs._replace(
+            prior_mean=padded(self._mine(prior_mean), self.layout.dtype)
+        )
         if scale != 1:
             for precision in (sites.row_precision, sites.cell_precision, sites.joint):
                 precision *= scale**-2
             for gradient in (sites.row_force, sites.cell_pull):
                 gradient *= scale**-1
             beliefs.fit_variance[:] *= scale**2
-            n_cells = np.diff(self.data.cell_start)[np.diff(sites.joint_start) > 0]
+            n_cells = np.diff(self.layout.cell_start)[np.diff(sites.joint_start) > 0]
             stops = np.unique(sites.joint_start)[1:]
             shifts = np.repeat(stops - np.cumsum(n_cells), n_cells) + np.arange(n_cells.sum())
             sites.joint[shifts] *= scale
 
     def _run(self, shared: Shared, beliefs: Beliefs, finish: bool) -> Evidence:
         """Run the kernels, and return each block's sums. The caller must leave `members` at 0."""
-        data, width = self.data, beliefs.mean.shape[1]
+        layout, width = self.layout, beliefs.mean.shape[1]
         if self._shapes != (width, shared.basis.shape):
             self._shapes = width, shared.basis.shape
             self._parts = Evidence(
-                self._accumulators(data.n_members, 2, width),
-                aligned_zeros((len(data.blocks), *shared.basis.shape), data.dtype),
-                aligned_zeros((len(data.blocks), shared.basis.shape[1]), data.dtype),
-                aligned_zeros((len(data.blocks), width + 2, width), data.dtype),
-                np.zeros((len(data.blocks), max(1 + data.n_covariates, 4), 2)),
-                np.zeros((len(data.blocks), 8)),  # A cache line for each block.
+                self._accumulators(layout.n_members, 2, width),
+                aligned_zeros((len(layout.blocks), *shared.basis.shape), layout.dtype),
+                aligned_zeros((len(layout.blocks), shared.basis.shape[1]), layout.dtype),
+                aligned_zeros((len(layout.blocks), width + 2, width), layout.dtype),
+                np.zeros((len(layout.blocks), max(1 + layout.n_covariates, 4), 2)),
+                np.zeros((len(layout.blocks), 8)),  # A cache line for each block.
             )
         for part in self._parts[1:]:
             part.fill(0)
-        given = data.choices, (shared, self.sites, beliefs), self._parts
+        given = layout.choices, (shared, self.sites, beliefs), self._parts
         lanes = lanes_of(beliefs.mean)
         if self._any_independent and not finish:
-            data.run(sweep.sweep_independent, *given, lanes)
+            layout.run(sweep.sweep_independent, *given, lanes)
         if self._widest_joint:
-            data.run(sweep.sweep_joint, *given, self._widest_joint, finish, lanes)
+            layout.run(sweep.sweep_joint, *given, self._widest_joint, finish, lanes)
         return self._parts
 
     def sweep(self, shared: Shared, *follow: Any) -> Sums:
         """Update the users, and return the fields of their `Evidence`."""
         if follow:
             self.follow(*follow)
-        data, parts = self.data, self._run(shared, self.beliefs, finish=False)
+        layout, parts = self.layout, self._run(shared, self.beliefs, finish=False)
         if shared.basis.shape[1] and self._any_independent:
             state = shared, self.sites, self.beliefs
-            data.run(hessian.add_independent, data.choices, state, parts.hessian_basis)
+            layout.run(hessian.add_independent, layout.choices, state, parts.hessian_basis)
         return Evidence(
-            drain(parts.members, data.n_rows),
+            drain(parts.members, layout.n_rows),
             parts.hessian_basis.sum(axis=0, dtype=np.float64),
             parts.lag.sum(axis=0, dtype=np.float64),
             parts.moments.sum(axis=0, dtype=np.float64),
-            parts.quirks.sum(axis=0)[: 1 + data.n_covariates],
+            parts.quirks.sum(axis=0)[: 1 + layout.n_covariates],
             parts.totals.sum(axis=0)[: len(Sum)],
         )
 
@@ -201,7 +209,7 @@ class Shard(Tallies):
         if shared is None:
             return self._users()
         beliefs, k, start = self.beliefs, shared.n_columns, self.sites.joint_start
-        n_cells, real = np.diff(self.data.cell_start), self.data.dtype
+        n_cells, real = np.diff(self.layout.cell_start), self.layout.dtype
         sizes = (k + n_cells) * (k + n_cells + 1) // 2 * (np.diff(start) > 0)
         covariance = np.empty(sizes.sum(), real)
         beliefs = beliefs._replace(covariance=covariance, covariance_start=starts_of(sizes))
