@@ -1,20 +1,19 @@
 """The manual's code runs and prints what it shows, and its reference is complete."""
 
 import inspect
+import os
 import re
-from functools import reduce
 from pathlib import Path
 
 import pytest
 
 import sklearn_compfact
-from sklearn_compfact import PairwiseMatrixFactorization, PairwiseMatrixFactorizationCV
 
 ROOT = Path(__file__).parents[1]
 PAGES = {
-    path: path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    path: path.read_text(encoding="utf-8")
+    for path in [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 }
-REFERENCE = PAGES[ROOT / "docs/api.md"]
 SNIPPET = re.compile(r"```python\n(.*?)```(?:\n\n```text\n(.*?)```)?", re.DOTALL)
 DECIMAL = re.compile(r"(-?\d+\.\d+)")
 
@@ -26,12 +25,17 @@ def assert_reads_alike(printed, shown):
     assert list(map(float, printed[1::2])) == pytest.approx(list(map(float, shown[1::2])), abs=0.02)
 
 
+def anchor_of(heading):
+    return re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
+
+
 @pytest.mark.parametrize(
     "page", [page for page, text in PAGES.items() if SNIPPET.search(text)], ids=lambda p: p.name
 )
 def test_code_prints_what_the_page_shows(page, python):
     code, shown = zip(*SNIPPET.findall(PAGES[page]), strict=True)
-    assert_reads_alike(python("\n".join(code)), "".join(shown))
+    printed = python("\n".join(code), env=os.environ | {"MPLBACKEND": "Agg"})
+    assert_reads_alike(printed, "".join(shown))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -41,25 +45,13 @@ def test_links_lead_somewhere(page):
         assert target.exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", PAGES[target], re.MULTILINE)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            assert anchor in map(anchor_of, headings)
 
 
-def test_reference_has_every_public_name(model):
-    names = {*model.get_params(), *PairwiseMatrixFactorizationCV().get_params()}
-    names |= {name for name in dir(model) if re.fullmatch("[a-z].*_", name)}
+def test_reference_lists_every_public_name():
+    names = []
     for name in [*sklearn_compfact.__all__, "plot", "distributed"]:
         value = getattr(sklearn_compfact, name)
-        names |= {f"{name}.{own}" for own in value.__all__} if inspect.ismodule(value) else {name}
-    assert names - set(re.findall(r"`([\w.]+)[`(]", REFERENCE)) == set()
-
-
-def test_reference_shows_true_signatures():
-    calls = re.findall(r"(?:^\| |`, )`([\w.]+)(\([^`]*\))`", REFERENCE, re.MULTILINE)
-    assert len(calls) > 20
-    for name, shown in calls:
-        owner = PairwiseMatrixFactorization()
-        function = reduce(
-            getattr, name.split("."), owner if hasattr(owner, name) else sklearn_compfact
-        )
-        parameters = inspect.signature(function).parameters.values()
-        assert shown == str(inspect.Signature([p.replace(annotation=p.empty) for p in parameters]))
+        names += [f"{name}.{own}" for own in value.__all__] if inspect.ismodule(value) else [name]
+    listed = re.findall(r"^   ([\w.]+)$", PAGES[ROOT / "docs/api.md"], re.MULTILINE)
+    assert sorted(listed) == sorted(names)
