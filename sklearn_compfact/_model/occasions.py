@@ -1,4 +1,4 @@
-"""The chance that each offer is the one picked. See "Predictions" in docs/choices.md."""
+"""The chance that each offer is the one picked. See "Predictions" in docs/choice-method.md."""
 
 from functools import cache
 from typing import NamedTuple

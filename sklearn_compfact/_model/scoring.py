@@ -1,4 +1,4 @@
-"""The log-loss of whole answers. See "Scoring" in docs/choices.md."""
+"""The log-loss of whole answers. See "Scoring" in docs/choice-method.md."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""Prior means as a regression on features, for items or users. See docs/features.md."""
+"""Prior means as a regression on features, for items or users. See docs/model.md."""
 
 from typing import NamedTuple
 

@@ -22,7 +22,7 @@ Filler = Callable[[slice], np.ndarray]
 
 
 class Pairs(NamedTuple):
-    """Layout, ready for ``fit(X, y, sample_weight)`` and ``split(X, y, groups)``.
+    """Comparisons, ready for ``fit(X, y, sample_weight)`` and ``split(X, y, groups)``.
 
     Attributes
     ----------

@@ -1,4 +1,4 @@
-"""Which users do not vote as honest ones do. docs/leaderboards.md has the formulas."""
+"""Which users do not vote as honest ones do. docs/leaderboard-method.md has the formulas."""
 
 import numpy as np
 from scipy import special

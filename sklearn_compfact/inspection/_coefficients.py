@@ -1,4 +1,4 @@
-"""What covariates are worth to the population. See "Coefficients" in docs/choices.md."""
+"""What covariates are worth to the population. See "Coefficients" in docs/choice-method.md."""
 
 import numpy as np
 from scipy.special import ndtri

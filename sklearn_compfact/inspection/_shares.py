@@ -1,4 +1,4 @@
-"""The population's shares in a scenario. See "Shares" in docs/choices.md."""
+"""The population's shares in a scenario. See "Shares" in docs/choice-method.md."""
 
 from typing import Any
 

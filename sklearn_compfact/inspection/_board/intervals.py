@@ -1,4 +1,4 @@
-"""How far the pooled scores may be from the truth. docs/leaderboards.md has the formulas."""
+"""How far the pooled scores may be from the truth. docs/leaderboard-method.md has the formulas."""
 
 from functools import partial
 from typing import NamedTuple

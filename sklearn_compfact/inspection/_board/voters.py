@@ -1,4 +1,4 @@
-"""How much one voter's many votes are worth. See "Voters" in docs/leaderboards.md."""
+"""How much one voter's many votes are worth. See "Voters" in docs/leaderboard-method.md."""
 
 from dataclasses import replace
 
