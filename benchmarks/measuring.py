@@ -15,7 +15,7 @@ import pandas as pd
 
 from sklearn_compfact.datasets import make_comparisons
 
-Job = Callable[[], object]
+type Job = Callable[[], object]
 
 
 def seconds(job: Job) -> float:

@@ -43,8 +43,8 @@ from sklearn_compfact import (
 from sklearn_compfact.model_selection import UserItemKFold, UserStratifiedKFold
 
 # What a case returns. A fitted estimator under the key "model" is asked every question.
-Answers = dict[str, Any]
-Arrays = dict[str, np.ndarray]
+type Answers = dict[str, Any]
+type Arrays = dict[str, np.ndarray]
 Model = partial(PairwiseMatrixFactorization, random_state=0)
 Search = partial(PairwiseMatrixFactorizationCV, n_components=2, cv=3, random_state=0)
 rng = np.random.default_rng

@@ -19,7 +19,7 @@ from sklearn.callback import FitCallback
 from sklearn_compfact import PairwiseMatrixFactorization, theory
 from sklearn_compfact.datasets import make_comparisons
 
-Truth = tuple[np.ndarray, np.ndarray]
+type Truth = tuple[np.ndarray, np.ndarray]
 SIZES = (200, 300), (2000, 3000)
 RANKS = range(2, 7)
 RECOVERED = 1e-4

@@ -36,7 +36,7 @@ from ._tables.vocabulary import Vocabulary
 from ._typing import ColumnLike, Precision, Seed, TableLike
 from ._validation import check_choice, check_count, check_threads
 
-Split = tuple[np.ndarray, np.ndarray]  # the rows to train on, and those to test on
+type Split = tuple[np.ndarray, np.ndarray]  # the rows to train on, and those to test on
 
 
 class _Test:

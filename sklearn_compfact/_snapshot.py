@@ -36,7 +36,7 @@ def own_estimator(estimator: Estimator) -> Estimator:
     return estimator
 
 
-def snapshot_of(estimator: Estimator) -> "Snapshot":
+def snapshot_of(estimator: Estimator) -> Snapshot:
     return own_estimator(estimator)._snapshot()
 
 
@@ -92,7 +92,10 @@ class Snapshot(ThreadLimit):
         if len(set(shapes)) > 1:
             shape = np.broadcast_shapes(*shapes)
             check_limit(int(np.prod(shape, dtype=object)), MAX_ROWS, "predictions")
-            codes = [np.broadcast_to(c, shape).flatten() for c in map(np.reshape, codes, shapes)]
+            codes = [
+                np.broadcast_to(c, shape).flatten()
+                for c in map(np.reshape, codes, shapes, strict=True)
+            ]
         return codes, shape
 
     def _excluded(self, ids: Ids) -> np.ndarray:

@@ -198,14 +198,18 @@ def _user_item_columns(data: TableLike, title: str) -> list[IdColumn]:
         columns = table.columns
     else:
         columns = list(map(table.values, names))
-    return list(map(read_ids, columns, (Place(f"the {name}s of {title}") for name in names)))
+    return list(
+        map(read_ids, columns, (Place(f"the {name}s of {title}") for name in names), strict=True)
+    )
 
 
 def _hits(relevant: TableLike, recommended: TableLike, k: int) -> tuple[np.ndarray, ...]:
     """The user and the position of each hit in a top `k`, and each user's number of relevant."""
     check_count("k", k, 1)
-    truth, lists = map(_user_item_columns, (relevant, recommended), ("relevant", "recommended"))
-    users, items = map(Vocabulary.of, truth, lists)
+    truth, lists = map(
+        _user_item_columns, (relevant, recommended), ("relevant", "recommended"), strict=True
+    )
+    users, items = map(Vocabulary.of, truth, lists, strict=True)
     true_keys, keys = (
         users.encode(u).astype(np.int64) * len(items) + items.encode(i) for u, i in (truth, lists)
     )

@@ -2,7 +2,7 @@
 
 import textwrap
 from operator import itemgetter
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 
@@ -27,7 +27,7 @@ __all__ = [
     "WinMatrixDisplay",
 ]
 
-Axes: TypeAlias = Any  # matplotlib's, or None for a new figure
+type Axes = Any  # matplotlib's, or None for a new figure
 # Fonts for the scripts that matplotlib's own lacks.
 _WIDE_FONTS = (
     *("Noto Sans CJK JP", "Noto Sans Devanagari", "Noto Sans Thai"),

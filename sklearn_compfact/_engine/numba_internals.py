@@ -23,7 +23,7 @@ from numba.extending import intrinsic
 
 from .._typing import IR, NumbaType
 
-Kernel = Callable[..., Any]
+type Kernel = Callable[..., Any]
 
 KERNEL_OPTIONS = {"no_cfunc_wrapper": True}
 STEP_OPTIONS = {**KERNEL_OPTIONS, "no_cpython_wrapper": True, "_nrt": False}

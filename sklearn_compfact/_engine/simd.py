@@ -280,7 +280,9 @@ def dots(
             return [builder.load(place, align=4) for place in places]
 
         add, times = partial(builder.fadd, flags=_FAST), partial(builder.fmul, flags=_FAST)
-        sums = [reduce(add, map(times, vectors(0, k), vectors(2, k))) for k in range(LANES)]
+        sums = [
+            reduce(add, map(times, vectors(0, k), vectors(2, k), strict=True)) for k in range(LANES)
+        ]
         even, odd = (
             ir.Constant(ir.VectorType(_INT32, LANES), list(range(k, 2 * LANES, 2))) for k in (0, 1)
         )
@@ -326,7 +328,7 @@ def _define(instruction: str, *operators: Any) -> None:
                 for side in zip(args, signature.args, strict=True)
             )
             operation = partial(getattr(builder, instruction), flags=_FAST)
-            return _pack(builder, list(map(operation, *operands)))
+            return _pack(builder, list(map(operation, *operands, strict=True)))
 
         return left(left, right), emit
 

@@ -6,14 +6,13 @@ written once, serially, as a loop that claims tasks from a shared queue until no
 would be optimised again, and could round differently.
 """
 
-import functools
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache, partial
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import joblib
 import numba
@@ -35,7 +34,6 @@ _limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
 _pool = threading.Lock()
 # Holds the one call that has limited BLAS, with what it is to restore.
 _blas_owner: dict[None, ExitStack] = {}
-_T = TypeVar("_T")
 _cores = cache(joblib.cpu_count)
 
 
@@ -79,14 +77,6 @@ def _in_child() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_in_child)
-
-
-class cached_property(functools.cached_property[_T]):
-    """Python 3.11's has one lock for all instances, which a fork can leave held for good."""
-
-    def __set_name__(self, owner: type[Any], name: str) -> None:
-        super().__set_name__(owner, name)
-        self.lock: Any = nullcontext()
 
 
 class ThreadLimit:

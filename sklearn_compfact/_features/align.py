@@ -23,7 +23,7 @@ class _Side(NamedTuple):
     matrix: Matrix
 
     @classmethod
-    def read(cls, features: TableLike, kind: str, known: Vocabulary) -> "_Side | None":
+    def read(cls, features: TableLike, kind: str, known: Vocabulary) -> _Side | None:
         if features is None:
             return None
         side = cls(*FeatureEncoder.fit(features, f"{kind}_features", known))
@@ -64,11 +64,11 @@ class Features(NamedTuple):
         user_features: TableLike,
         items: Vocabulary,
         users: Vocabulary,
-    ) -> "Features":
+    ) -> Features:
         of_items = _Side.read(item_features, "item", items)
         return cls(of_items, _Side.read(user_features, "user", users))
 
-    def renamed(self, ids: np.ndarray, users: np.ndarray) -> "Features":
+    def renamed(self, ids: np.ndarray, users: np.ndarray) -> Features:
         """With the features of `users` under the sorted `ids`."""
         if self.users is None:
             return self

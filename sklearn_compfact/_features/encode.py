@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 from typing import NamedTuple
 
@@ -9,7 +10,6 @@ import numpy as np
 import scipy.sparse
 from sklearn.feature_extraction.text import CountVectorizer
 
-from .._engine.threads import cached_property
 from .._limits import MAX_FEATURES, check_limit
 from .._tables.table import refuse_ids_in_index
 from .._tables.vocabulary import Vocabulary
@@ -151,7 +151,7 @@ class FeatureEncoder:
     @classmethod
     def fit(
         cls, features: TableLike, name: str, known: Vocabulary
-    ) -> tuple["FeatureEncoder", Vocabulary, Matrix]:
+    ) -> tuple[FeatureEncoder, Vocabulary, Matrix]:
         """An encoder, the ids and their matrix. `known` holds the ids of the comparisons."""
         refuse_ids_in_index(features, name, known.ids)
         table = read_features(features, name)

@@ -22,8 +22,7 @@ BATCH = 128
 CAVITY_MEAN, CAVITY_VARIANCE, MEMBER_VARIANCE, WINS, LOSSES = range(0, 5 * BATCH, BATCH)
 PRECISION, FORCE, VOTES, BATCH_SIZE = range(5 * BATCH, 9 * BATCH, BATCH)
 
-
-Repeats = tuple[Float, Float]  # the dispersion and the correlation of one user's repeated votes
+type Repeats = tuple[Float, Float]  # the dispersion and correlation of one user's repeated votes
 
 
 class Totals(NamedTuple):

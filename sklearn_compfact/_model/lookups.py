@@ -1,12 +1,12 @@
 """The parts of a model, each with the look-up tables that are made from it on first use."""
 
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from .._engine.simd import aligned_zeros, padded_width
-from .._engine.threads import cached_property
 from .._likelihoods.links import FLATTENING
 from .._observations.reading import Schema
 from .._tables.vocabulary import Vocabulary

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from .._engine.simd import lanes_of
-from .._engine.threads import cached_property, run, run_rows
+from .._engine.threads import run, run_rows
 from .._observations.rows import Rows
 from .._tables.hashing import sorted_distinct
 from .._tables.vocabulary import Vocabulary
@@ -43,11 +43,11 @@ class Model:
     cohorts: tuple[Cohort, ...]
 
     @classmethod
-    def of(cls, items: Vocabulary, population: Population, users: Users, **rest: Any) -> "Model":
+    def of(cls, items: Vocabulary, population: Population, users: Users, **rest: Any) -> Model:
         """`rest` are the other fields of `Catalogue`."""
         return cls(Catalogue(items, population, **rest), (Cohort(users, population),))
 
-    def changed(self, **parts: Any) -> "Model":
+    def changed(self, **parts: Any) -> Model:
         """The same users, with these fields of the catalogue replaced."""
         catalogue = replace(self.catalogue, **parts)
         return Model(catalogue, tuple(Cohort(c.users, catalogue.population) for c in self.cohorts))
@@ -72,14 +72,14 @@ class Model:
         """All users in one set, sorted by id."""
         return Users.merged([cohort.users for cohort in self.cohorts])
 
-    def with_users(self, users: Users) -> "Model":
+    def with_users(self, users: Users) -> Model:
         """Add a cohort. Merging those of like size, as in a binary counter, keeps them few."""
         cohorts = list(self.cohorts)
         while len(cohorts) > 1 and len(cohorts[-1].users) <= 2 * len(users):
             users = Users.merged([cohorts.pop().users, users])
         return Model(self.catalogue, (*cohorts, Cohort(users, self.population)))
 
-    def without_users(self, ids: np.ndarray) -> "Model":
+    def without_users(self, ids: np.ndarray) -> Model:
         """Drop these users, and all that later cohorts have replaced of the others."""
         cohorts, gone = [], [ids]
         for cohort in reversed(self.cohorts):

@@ -35,7 +35,7 @@ class Occasions(NamedTuple):
     values: np.ndarray  # (n_offers, n_covariates), in their units; the position's may be left off
     log_share: np.ndarray  # (n_offers,): the log of how many times each offer counts
 
-    def take(self, occasions: np.ndarray) -> tuple["Occasions", np.ndarray]:
+    def take(self, occasions: np.ndarray) -> tuple[Occasions, np.ndarray]:
         """Some occasions, and the places of their offers."""
         start, rows = stretches(self.start, occasions)
         each = self.item[rows], self.values[rows], self.log_share[rows]

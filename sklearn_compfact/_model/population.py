@@ -106,7 +106,7 @@ class Population:
     def unseen_user_variance(self) -> np.ndarray:
         return (self.taste_prior + _explained(self.user_regression)) * self.bayesian
 
-    def of_items(self, codes: np.ndarray) -> "Population":
+    def of_items(self, codes: np.ndarray) -> Population:
         """The same with other items: those at `codes`, where -1 is an unseen one."""
         members = np.concatenate([codes, np.arange(self.n_items, len(self.mean))])
         mean, variance = self.mean[members], self.variance[members]
@@ -118,7 +118,7 @@ class Population:
             self, mean=mean, variance=variance, coefficient_factor=factor, sampling_offset=offset
         )
 
-    def of_covariates(self, covariates: Covariates) -> "Population":
+    def of_covariates(self, covariates: Covariates) -> Population:
         """The same with other covariates or units. A new covariate begins with no effect."""
         old, new = self.covariates, covariates
         same = np.equal.outer(np.array(new.labels, object), np.array(old.labels, object))
@@ -134,7 +134,7 @@ class Population:
             covariates=covariates,
         )
 
-    def of_rank(self, rank: int) -> "Population":
+    def of_rank(self, rank: int) -> Population:
         """The same without the components past `rank`."""
         cut = {
             name: getattr(self, name)[..., : rank + 1]

@@ -58,9 +58,7 @@ class Users:
     covariance: np.ndarray
 
     @classmethod
-    def by_taste(
-        cls, ids: Vocabulary, mean: np.ndarray, n_covariates: int, **known: Any
-    ) -> "Users":
+    def by_taste(cls, ids: Vocabulary, mean: np.ndarray, n_covariates: int, **known: Any) -> Users:
         """Users with exactly these tastes, and nothing else but the fields that are `known`."""
         n, real = len(mean), mean.dtype
         none, nowhere = np.zeros(0, real), np.zeros(n + 1, np.int64)
@@ -75,7 +73,7 @@ class Users:
     @classmethod
     def of(
         cls, ids: Vocabulary, layout: Layout, shown: np.ndarray, weighed: Weighed, keep_rows: bool
-    ) -> "Users":
+    ) -> Users:
         """Users who follow the shared score, with their evidence. It shares `layout`'s arrays."""
         real, n_rows = layout.dtype, layout.n_rows
         known = {"weight": layout.user_weight(), "tallies": weighed.tallies, "level": weighed.level}
@@ -97,12 +95,12 @@ class Users:
         return arrays | {name: arrays[name][1:] - arrays[name][:-1] for name in _STRETCHES}
 
     @classmethod
-    def from_arrays(cls, ids: Vocabulary, arrays: dict[str, np.ndarray]) -> "Users":
+    def from_arrays(cls, ids: Vocabulary, arrays: dict[str, np.ndarray]) -> Users:
         """The inverse of `arrays`."""
         return cls(ids, **arrays | {name: starts_of(arrays[name]) for name in _STRETCHES})
 
     @classmethod
-    def merged(cls, parts: Sequence["Users"]) -> "Users":
+    def merged(cls, parts: Sequence[Users]) -> Users:
         """All the users of `parts`. Where several hold a user, the last one counts."""
         if len(parts) == 1:
             return parts[0]
@@ -115,7 +113,7 @@ class Users:
         whole = cls.from_arrays(ids, {k: np.concatenate([a[k] for a in each]) for k in each[0]})
         return whole if np.array_equal(picks, np.arange(offset)) else whole.take(picks, ids)
 
-    def take(self, picks: np.ndarray, ids: Vocabulary | None = None) -> "Users":
+    def take(self, picks: np.ndarray, ids: Vocabulary | None = None) -> Users:
         """The users at these codes, which must ascend unless they are given new `ids`."""
         left, taken = dict(vars(self)), {}
         vocabulary = left.pop("vocabulary")
@@ -125,17 +123,17 @@ class Users:
         taken.update((name, part.take(picks, 0)) for name, part in left.items())
         return Users(Vocabulary(vocabulary.ids[picks]) if ids is None else ids, **taken)
 
-    def with_tastes(self, mean: np.ndarray) -> "Users":
+    def with_tastes(self, mean: np.ndarray) -> Users:
         """The same users with exactly these tastes."""
         variance, offset = np.zeros((2, *mean.shape), mean.dtype)
         return replace(self, mean=mean, variance=variance, prior_offset=offset)
 
-    def without_cells(self) -> "Users":
+    def without_cells(self) -> Users:
         """The same users with nothing kept of their comparisons."""
         kept = {k: getattr(self, k) for k in ("variance", "prior_offset", "level", "n_people")}
         return Users.by_taste(self.vocabulary, self.mean, self.delta.shape[1], **kept)
 
-    def recoded(self, codes: np.ndarray) -> "Users":
+    def recoded(self, codes: np.ndarray) -> Users:
         """The same users after the members have moved to `codes`, in the same order."""
         member = np.append(codes, UNSEEN).astype(np.uint32).take(self.member, mode="clip")
         return replace(self, member=member)

@@ -1,10 +1,11 @@
 """Covariates in the units that the default solver reads."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
-from .._engine.threads import cached_property, serial_blas
+from .._engine.threads import serial_blas
 from .._typing import Precision
 from .reading import DELTA
 from .rows import Rows
@@ -57,7 +58,7 @@ class Covariates:
         return sums
 
     @classmethod
-    def of(cls, names: tuple[str, ...], sums: np.ndarray, position: bool) -> "Covariates":
+    def of(cls, names: tuple[str, ...], sums: np.ndarray, position: bool) -> Covariates:
         """A column's unit is its mean size where it is not zero."""
         units = np.divide(sums[0], sums[1], out=np.ones(len(names)), where=sums[0] > 0)
         with np.errstate(over="ignore", invalid="ignore"):

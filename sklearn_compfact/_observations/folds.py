@@ -163,9 +163,9 @@ def derived_share(layout: Layout) -> float:
     consistence = 3 * ((net**2 - squares) / degree).sum()
     consistence /= ((degree**2 - degree_squares) / degree)[degree > 1].sum() + 1
     # Where triangles can be counted, they are right for any design, and these sums only for some.
-    consistence = min(consistence, 1 - 4 * _cyclic_share(cells, won, len(layout.cell_item)))
+    least = min(consistence, 1 - 4 * _cyclic_share(cells, won, len(layout.cell_item)))
     linked = decided @ (degree[cells].min(axis=1) - 1).clip(max=1) / (decided.sum() + 1e-300)
-    return float(np.interp(consistence, _CONSISTENCE, (0, 1)) * min(2 * linked, 1))
+    return float(np.interp(least, _CONSISTENCE, (0, 1)) * min(2 * linked, 1))
 
 
 def derived_users(layout: Layout, rng: np.random.Generator) -> np.ndarray:

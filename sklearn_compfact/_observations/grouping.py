@@ -283,7 +283,7 @@ def lay_out(rows: Rows) -> Layout:
     if len(merged) or (rows.user[1:] < rows.user[:-1]).any():
         kept = np.append(merged, share.nonzero())
         kept = kept[np.argsort(rows.user[kept], kind="stable")]
-        columns = tuple(column.take(kept, 0) for column in columns)  # type: ignore[assignment]
+        columns = tuple(column.take(kept, 0) for column in columns)
     user, pairs, mass, delta, size, share = columns
     row_start = starts_of(np.bincount(user, minlength=n_users))
     layout = _with_cells(row_start, pairs.ravel(), mass.ravel(), len(rows.items), False, True, True)

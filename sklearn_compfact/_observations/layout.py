@@ -77,11 +77,11 @@ class Layout(NamedTuple):
         found[places[cells.take(places, mode="clip") == keys]] = True
         return found
 
-    def with_mass(self, mass: np.ndarray) -> "Layout":
+    def with_mass(self, mass: np.ndarray) -> Layout:
         """The same pairs with other weights, given with shape (n_rows, 2)."""
         return self._replace(mass=mass.astype(self.dtype).ravel())
 
-    def with_covariates(self, delta: np.ndarray) -> "Layout":
+    def with_covariates(self, delta: np.ndarray) -> Layout:
         """The same rows with these covariates, for each of which every user gets a cell."""
         if not (n := delta.shape[1]):
             return self
@@ -93,7 +93,7 @@ class Layout(NamedTuple):
             delta=np.ascontiguousarray(delta, self.dtype),
         )
 
-    def with_position(self, position: bool) -> "Layout":
+    def with_position(self, position: bool) -> Layout:
         """Plain pairs with the position as their one covariate, if its bias is fitted."""
         return self.with_covariates(np.ones((self.n_rows, int(position)), self.dtype))
 

@@ -51,7 +51,7 @@ class Schema(NamedTuple):
     framed: bool = False
 
     @classmethod
-    def of(cls, X: TableLike) -> "Schema":
+    def of(cls, X: TableLike) -> Schema:
         names = tuple(str(name) if isinstance(name, str) else None for name in names_of(X))
         framed = bool(names) and None not in names and (isinstance(X, Mapping) or is_frame(X))
         return cls(names, framed)
@@ -61,7 +61,7 @@ class Schema(NamedTuple):
         further = filter(None, self.names[3:])
         return tuple(name.removeprefix(DELTA) for name in further if name.startswith(DELTA))
 
-    def require(self, later: "Schema") -> None:
+    def require(self, later: Schema) -> None:
         """Refuse a table whose columns are not those of this one."""
         if later == self:
             return

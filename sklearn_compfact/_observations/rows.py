@@ -56,13 +56,13 @@ class Rows:
         column = getattr(self, name)
         return np.full(len(self), _DEFAULTS[name]) if column is None else column
 
-    def take(self, rows: np.ndarray) -> "Rows":
+    def take(self, rows: np.ndarray) -> Rows:
         """The rows picked by indices or a mask, under the same codes."""
         rows = np.flatnonzero(rows) if np.asarray(rows).dtype == bool else rows
         return replace(self, **{name: part.take(rows, 0) for name, part in self.columns().items()})
 
     @staticmethod
-    def joined(parts: Sequence["Rows"]) -> "Rows":
+    def joined(parts: Sequence[Rows]) -> Rows:
         """Rows under one set of codes. A column that some lack is filled in, or else dropped."""
         parts = [part for part in parts if len(part)] or parts[:1]
         if len(parts) == 1:
@@ -73,30 +73,30 @@ class Rows:
             columns[name] = np.concatenate([p.filled(name) for p in parts]) if is_kept else None
         return replace(parts[0], **columns)
 
-    def recoded(self, users: Vocabulary, items: Vocabulary) -> "Rows":
+    def recoded(self, users: Vocabulary, items: Vocabulary) -> Rows:
         """The same rows under other codes, with -1 for ids that these vocabularies lack."""
         user, item = users.find(self.users.ids).take(self.user), items.find(self.items.ids)
         first, second = item.take(self.first), item.take(self.second)
         return replace(self, users=users, items=items, user=user, first=first, second=second)
 
-    def compacted(self) -> "Rows":
+    def compacted(self) -> Rows:
         """The same rows, without the ids that none of them uses."""
         has_user, has_item = np.zeros(len(self.users), bool), np.zeros(len(self.items), bool)
         has_user[self.user] = has_item[self.first] = has_item[self.second] = True
         users, items = Vocabulary(self.users.ids[has_user]), Vocabulary(self.items.ids[has_item])
         return self.recoded(users, items)
 
-    def pooled(self) -> "Rows":
+    def pooled(self) -> Rows:
         """The same rows as one user's. One global ranking needs no more, and far more merge."""
         return replace(self, users=Vocabulary(np.zeros(1, np.int64)), user=np.zeros_like(self.user))
 
-    def with_sampled(self, sampled: bool | None) -> "Rows":
+    def with_sampled(self, sampled: bool | None) -> Rows:
         """The same rows with all losers sampled, or none. None leaves it to the column."""
         if sampled is None:
             return self
         return replace(self, sampled=np.ones(len(self), bool) if sampled else None)
 
-    def counted(self) -> "Rows":
+    def counted(self) -> Rows:
         """The same rows, each with the weight of all the people that its user stands for."""
         if self.user_count is None:
             return self
@@ -110,13 +110,13 @@ class Rows:
             useful |= self.answer is not None or self.delta.any(axis=1)
         return useful if self.weight is None else useful & (self.weight > 0)
 
-    def numbered(self) -> "Rows":
+    def numbered(self) -> Rows:
         """The same rows, which keep their numbers when they move, if they have answers to check."""
         if self.answer is None or self.number is not None:
             return self
         return replace(self, number=np.arange(len(self)))
 
-    def evidence(self) -> "Rows":
+    def evidence(self) -> Rows:
         """Leave out the rows without evidence, ids and all."""
         useful = self.has_evidence()
         return self if useful.all() else self.numbered().take(useful).compacted()

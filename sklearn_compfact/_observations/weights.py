@@ -144,7 +144,7 @@ class Weighed(NamedTuple):
     n_people: np.ndarray
 
     @classmethod
-    def of(cls, rows: Rows, sums: WeightSums | None = None) -> "Weighed":
+    def of(cls, rows: Rows, sums: WeightSums | None = None) -> Weighed:
         """If `rows` is a shard, `sums` are those of the whole."""
         if rows.weight is not None and (rows.weight == 1).all():  # The same, and sooner.
             rows = replace(rows, weight=None)

@@ -47,7 +47,7 @@ class Record:
     trouble: str = ""  # why it did not converge, if not for want of iterations
 
 
-Fit = tuple[Population, Users]
+type Fit = tuple[Population, Users]
 # Called after each iteration with the objective and a way to get the result; True stops the fit.
-Report = Callable[[float, Callable[[], Fit]], bool]
-Observer = Callable[[float, Callable[[], Model]], bool]
+type Report = Callable[[float, Callable[[], Fit]], bool]
+type Observer = Callable[[float, Callable[[], Model]], bool]

@@ -3,12 +3,11 @@
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from .._engine.threads import cached_property
 from .._limits import MAX_COVARIATES, check_limit
 from .._model.model import Model
 from .._model.population import Population
@@ -42,7 +41,7 @@ class Summary(NamedTuple):
     draws: np.ndarray
 
     @classmethod
-    def of(cls, rows: Rows, weighed: Weighed) -> "Summary":
+    def of(cls, rows: Rows, weighed: Weighed) -> Summary:
         return cls(weighed.sums, weighed.totals(), Covariates.sums(rows), draw_counts(rows))
 
 

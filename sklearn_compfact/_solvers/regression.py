@@ -36,7 +36,7 @@ class FeatureRows(NamedTuple):
     weight: np.ndarray | float = 1.0  # (n,): how much each row counts in that average
 
 
-BothFeatures = tuple[FeatureRows | None, FeatureRows | None]  # the items', then the users'
+type BothFeatures = tuple[FeatureRows | None, FeatureRows | None]  # the items', then the users'
 
 
 class _DesignMatrix:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, compress
-from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,7 +29,7 @@ class Entries(NamedTuple):
     group: np.ndarray  # each entry's list
     item: IdColumn  # with its distinct ids sorted
     value: np.ndarray
-    covariates: Mapping[str, np.ndarray] = MappingProxyType({})  # a value for each entry
+    covariates: Mapping[str, np.ndarray] = frozendict()  # a value for each entry
     weight: np.ndarray | None = None  # of each list
     n_people: np.ndarray | None = None  # that each of `users` stands for
 

@@ -110,13 +110,13 @@ class Table:
         self.rows: np.ndarray | None = None  # those that are left, once some are skipped
 
     @classmethod
-    def with_columns(cls, data: TableLike, *names: Names, title: str = "data") -> "Table":
+    def with_columns(cls, data: TableLike, *names: Names, title: str = "data") -> Table:
         """A table with rows, for a call that names these columns. None names no column."""
         groups = (name if isinstance(name, list | tuple) else [name] for name in names)
         roles = dict.fromkeys(name for name in chain.from_iterable(groups) if name is not None)
         return cls(data, title, list(roles)).require_rows()
 
-    def require_rows(self) -> "Table":
+    def require_rows(self) -> Table:
         if not self.n_rows:
             raise ValueError(f"{self.title} is empty: it has 0 rows.")
         return self

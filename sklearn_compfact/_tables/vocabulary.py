@@ -2,12 +2,12 @@
 
 from bisect import bisect_left
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import count, repeat
 from typing import Any
 
 import numpy as np
 
-from .._engine.threads import cached_property
 from .._limits import MAX_IDS, check_limit
 from . import hashing
 from .ids import FEW, IdColumn, holds_strings, id_array, kind_name
@@ -21,7 +21,7 @@ class Vocabulary:
     ids: np.ndarray
 
     @classmethod
-    def of(cls, *columns: IdColumn) -> "Vocabulary":
+    def of(cls, *columns: IdColumn) -> Vocabulary:
         """Gather the ids of columns that name the same kind of thing."""
         filled = [column for column in columns if len(column.ids)] or list(columns)
         for column in filled[1:]:
@@ -29,7 +29,7 @@ class Vocabulary:
         return cls.union(*(column.ids for column in filled))
 
     @classmethod
-    def union(cls, *parts: np.ndarray) -> "Vocabulary":
+    def union(cls, *parts: np.ndarray) -> Vocabulary:
         """Gather checked ids of one kind."""
         joined = np.concatenate(parts)
         ids = (

@@ -18,7 +18,7 @@ _ANSWER_IDS = 10**15
 _BLOCK = 1 << 13
 
 # A column that is computed a block at a time, so that it is never held beside X.
-Filler = Callable[[slice], np.ndarray]
+type Filler = Callable[[slice], np.ndarray]
 
 
 class Pairs(NamedTuple):

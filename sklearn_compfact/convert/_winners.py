@@ -55,7 +55,7 @@ def _distinct_winners(table: Table, name: Name) -> tuple[list[str], np.ndarray]:
     try:
         ids, codes, _ = read_ids(values, place)
         return list(map(as_text, ids.tolist())), codes
-    except (TypeError, ValueError):  # Ids may be mixed with "tie", and labels need not be ids.
+    except TypeError, ValueError:  # Ids may be mixed with "tie", and labels need not be ids.
         known: dict[Any, int] = defaultdict(count().__next__)
     try:
         codes = np.fromiter(map(known.__getitem__, listed(values)), np.intp, table.n_rows)

@@ -118,7 +118,7 @@ class _Job:
             for _ in range(_RESTARTS):
                 try:
                     return self._attempt(observer)
-                except (CancelledError, RepeatedStepError):
+                except CancelledError, RepeatedStepError:
                     self._shards.release()
                     self._shards = self._arrange(self._read().by_user(self._items, self._n_workers))
             return self._attempt(observer)

@@ -10,7 +10,7 @@ from dask.distributed import Client, Future
 _FAN_IN = 8
 
 
-def _unbox(box: "_Box") -> Any:
+def _unbox(box: _Box) -> Any:
     return box.value
 
 

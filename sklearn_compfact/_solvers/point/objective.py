@@ -34,7 +34,7 @@ def dot(left: np.ndarray, right: np.ndarray) -> float:
 
 
 # Called after each step with the objective and the point; True stops the descent.
-OnStep = Callable[[float, np.ndarray], bool]
+type OnStep = Callable[[float, np.ndarray], bool]
 # What a solver reports when no step lowers the objective, though its gradient promises more.
 STALLED = (
     "stalled before it converged, and returns its best state. Try dtype=numpy.float64, a larger "

@@ -36,7 +36,7 @@ class Design(NamedTuple):
     n_items: int
 
     @classmethod
-    def of(cls, first: np.ndarray, second: np.ndarray, delta: Matrix, n_items: int) -> "Design":
+    def of(cls, first: np.ndarray, second: np.ndarray, delta: Matrix, n_items: int) -> Design:
         """With the types that the kernels are compiled for. `delta` may be None."""
         first, second = (np.require(side, np.int32, ["C", "W"]) for side in (first, second))
         delta = np.empty((len(first), 0)) if delta is None else np.require(delta, float, ["C", "W"])
@@ -46,7 +46,7 @@ class Design(NamedTuple):
     def n_parameters(self) -> int:
         return self.n_items + self.delta.shape[1]
 
-    def take(self, rows: np.ndarray | slice) -> "Design":
+    def take(self, rows: np.ndarray | slice) -> Design:
         first, second, delta = (np.ascontiguousarray(part[rows]) for part in self[:3])
         return Design(first, second, delta, self.n_items)
 

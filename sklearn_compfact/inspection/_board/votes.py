@@ -1,11 +1,12 @@
 """Rows as the pooled model reads them, and what each vote counts for."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._engine.threads import ThreadLimit, cached_property
+from ..._engine.threads import ThreadLimit
 from ..._likelihoods.links import PROBIT
 from ..._limits import check_limit
 from ..._observations.answers import answer_numbers, heaviest, with_choices
@@ -97,7 +98,7 @@ class Votes:
         """For each item, the sum over the votes that show it, from a value for each row."""
         return self.shown[0].item_totals(heaviest(values, self.rows.answer)[self.shown[1]])
 
-    def merged(self) -> "Votes":
+    def merged(self) -> Votes:
         """Independent votes with equal rows added up, where that leaves far fewer of them."""
         rows, n = self.rows, self.design.n_items
         is_plain = rows.answer is None and not self.heads.covariates and self.factor is None

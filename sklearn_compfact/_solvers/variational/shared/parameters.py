@@ -85,7 +85,7 @@ class Parameters:
         self._item_means: Any = np.zeros_like(self.mean) if self.item_regressor else None
         self.restart()
 
-    def copy(self) -> "Parameters":
+    def copy(self) -> Parameters:
         """The same values, without momentum. Arrays are never changed in place, so are shared."""
         other = copy(self)
         for name in ("scores", "item_regressor", "user_regressor"):

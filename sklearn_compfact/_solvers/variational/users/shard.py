@@ -6,6 +6,7 @@ some users' comparisons and state, and computes their part of each sum. A local 
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -13,7 +14,6 @@ import numpy as np
 from ...._engine.linalg import drain, times
 from ...._engine.simd import LANES, aligned_zeros, lanes_of, padded, padded_width
 from ...._engine.stretches import starts_of
-from ...._engine.threads import cached_property
 from ...._model.users import Users
 from ...._observations.layout import Layout
 from ...spectral import Tallies
@@ -21,7 +21,7 @@ from . import hessian, repeats, sweep
 from .hessian import bordered_laplacian
 from .state import Beliefs, Evidence, Shared, Sites, Sum
 
-Sums = tuple[Any, ...]
+type Sums = tuple[Any, ...]
 
 # Joint cells cost the cube of their number. They are used up to one vector of items, and beyond
 # that while they cost about as much as the user's rows do: this many multiplications a row.
