@@ -5,6 +5,7 @@ See "The rank" in docs/model.md.
 
 import numpy as np
 
+from ...._engine.simd import LANES
 from .parameters import Parameters
 
 # With the slope, this many columns fill three of the blocks in which the kernels multiply.
@@ -23,8 +24,6 @@ _TURNING_SWEEPS = 8
 _AGREEMENT = 0.5
 # A component is dropped below this share of the users' variance, or while it falls fast towards it.
 _LEAST_SHARE, _SMALL_SHARE, _COLLAPSE = 0.01, 0.1, 0.6
-# Where users are many and light, the items' share decides. It is this much higher for pure noise.
-_ITEMS_DISCOUNT = 5
 
 
 def first_rank(strengths: np.ndarray) -> tuple[int, int]:
@@ -55,7 +54,7 @@ class Components:
         self.age, self._may_grow = 0 if patience else _TURNING_SWEEPS, rank < most
         self._patience = patience
         self._share, self._used = np.zeros(rank), np.ones(rank, bool)
-        self._wants_more, self.fading = False, np.inf
+        self.fading = np.inf
 
     @property
     def patient(self) -> bool:
@@ -69,24 +68,18 @@ class Components:
     @property
     def settled(self) -> bool:
         """Whether the rank is to stay as it is."""
-        undecided = self._may_grow and (self._wants_more or self.age < _TURNING_SWEEPS - 1)
-        return bool(self._used.all()) and not undecided
+        return bool(self._used.all()) and not self._may_grow
 
     def observe(self, parameters: Parameters, moments: np.ndarray) -> None:
         """Judge each component by the share of its prior variance that the data determine."""
         share = moments[-1, 1 : parameters.rank + 1]
         if parameters.user_regressor:
             share = share + np.square(parameters.user_means()[:, 1:]).mean(axis=0)
-        last, squares = self._share, np.einsum("ik,ik->k", parameters.mean, parameters.mean)[1:]
-        of_members = squares / (len(parameters.mean) * parameters.loading_prior)
+        last = self._share
         collapsing = (share < _COLLAPSE * last) & (share < _SMALL_SHARE)
-        used = (np.maximum(share, of_members / _ITEMS_DISCOUNT) > _LEAST_SHARE) & ~collapsing
+        used = (share > _LEAST_SHARE) & ~collapsing
         self._used, self._share = used | (self.age <= self._patience), share
         self._may_grow &= bool(self._used.all())
-        holding = share > np.maximum(_SMALL_SHARE / 2, (1 - _SMALL_SHARE) * last)
-        self._wants_more = (
-            self._may_grow and self.age >= _TURNING_SWEEPS - 1 and bool(holding.all())
-        )
         # A weak component can fade for dozens of sweeps while the objective barely moves.
         fading = np.abs(share - last) * (1 - share.clip(max=1)) ** 2 / (share + 2 * _LEAST_SHARE)
         self.fading = float(fading.max(initial=0))
@@ -96,6 +89,7 @@ class Components:
     ) -> np.ndarray | None:
         """Turn, sort, drop or add components. Return the matrix that the tastes must follow."""
         n_columns, strength = parameters.rank + 1, self._share * parameters.loading_prior
+        grows = self._may_grow and self.age >= _TURNING_SWEEPS - 1
         change, order = np.eye(n_columns), np.arange(parameters.rank)
         if (
             self.age < _TURNING_SWEEPS
@@ -119,18 +113,13 @@ class Components:
             order = np.argsort(-strength, kind="stable")
         order = order[self._used[order]]
         kept, self._share, self.age = np.append(0, order + 1), self._share[order], self.age + 1
-        if np.array_equal(change[:, kept], np.eye(n_columns)) and not self._wants_more:
+        if np.array_equal(change[:, kept], np.eye(n_columns)) and not grows:
             return None
         rebase = np.linalg.inv(change).T[:, kept]
         parameters.rebase(change[:, kept], rebase)
-        if self._wants_more:
-            # A few at a time within the first block of 16 columns, and then twice as many.
-            grown = (
-                min(parameters.rank + _SPARE + 1, 15)
-                if parameters.rank < 15
-                else 2 * parameters.rank + 1
-            )
-            rank = min(grown, self._most)
+        if grows:
+            # The first vector of columns is filled, and then their number doubles.
+            rank = min(LANES - 1 if n_columns < LANES else 2 * parameters.rank + 1, self._most)
             shape = len(parameters.mean), rank - parameters.rank
             prior = min(parameters.loading_prior.tolist(), default=1 / rank)
             parameters.extend(self._rng.standard_normal(shape), prior)
