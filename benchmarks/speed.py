@@ -107,8 +107,8 @@ def fit() -> Rows:
 def formula(n_rows: int, model: Any) -> int:
     """The bytes that docs/speed.md predicts for a fit of plain triplets."""
     users, k = model._model.users, model.rank_ + 1
-    cells, width = np.diff(users.cells.start), 16 * -(-k // 16)
-    n = cells[np.diff(users.covariance.start) > 0]
+    cells, width = np.diff(users.cell_start), 16 * -(-k // 16)
+    n = cells[np.diff(users.covariance_start) > 0]
     joint = (4 * n * (n + 1) + 2 * (k + n) * (k + n + 1)).sum()
     each_user, each_item = 120 + 12 * width + 8 * k, 70 * width + 60 * k
     tables = each_user * len(users) + each_item * len(model.items_)
@@ -123,7 +123,7 @@ def peak_of(n_users: int, n_items: int, n_rows: int) -> Row:
     before = memory("VmRSS")
     took = seconds(partial(model.fit, X))
     used = memory() - before
-    sizes = n_rows, model._model.users.cells.start[-1], len(model.users_), len(model.items_)
+    sizes = n_rows, model._model.users.cell_start[-1], len(model.users_), len(model.items_)
     megabytes = (f"{size / 1e6:,.0f} MB" for size in (formula(n_rows, model), used))
     return *(f"{size:,}" for size in sizes), duration(took), *megabytes, f"{used / n_rows:.0f}"
 

@@ -12,7 +12,7 @@ from scipy.special import softmax
 
 from sklearn_compfact import PairwiseMatrixFactorization as Model
 from sklearn_compfact import convert, inspection, metrics
-from sklearn_compfact._data.features import read_features
+from sklearn_compfact._features.read import read_features
 
 SCORES, ITEMS = np.linspace(1.5, -1.5, 8), list("abcdefgh")
 ORDER = (-SCORES - np.random.default_rng(0).gumbel(size=(1500, 8))).argsort()

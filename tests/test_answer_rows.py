@@ -9,10 +9,10 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy.special import log_expit, logsumexp
 
-from sklearn_compfact._data.answers import split_answers
-from sklearn_compfact._data.table import Table
-from sklearn_compfact._data.vocabulary import Vocabulary
 from sklearn_compfact._limits import MAX_ANSWER_ITEMS
+from sklearn_compfact._observations.answers import with_choices
+from sklearn_compfact._observations.rows import Rows
+from sklearn_compfact._tables.vocabulary import Vocabulary
 
 
 def table_of(pairs, y=None, weight=None, delta=None, user=0, answer=0):
@@ -20,24 +20,32 @@ def table_of(pairs, y=None, weight=None, delta=None, user=0, answer=0):
     user, answer = (np.broadcast_to(column, len(first)) for column in (user, answer))
     y, weight, delta = (v if v is None else np.array(v, float) for v in (y, weight, delta))
     users, items = (Vocabulary(np.arange(np.max(codes) + 1)) for codes in (user, pairs))
-    return Table(users, items, user.astype(np.int32), first, second, y, weight, answer, None, delta)
+    return Rows(users, items, user.astype(np.int32), first, second, y, weight, answer, delta=delta)
+
+
+def split(table):
+    """The plain pairs that `with_choices` leaves, and the rows of its choices."""
+    rows = with_choices(table)
+    in_choice = rows.filled("share") > 0
+    assert not rows.filled("size")[~in_choice].any()
+    return rows.take(~in_choice), rows.take(in_choice)
 
 
 def log_likelihood(table, utility, coef=(), bias=0.0):
-    """Of what `split_answers` makes of a table, for a utility of each user and item."""
-    pairs, choices = split_answers(table)
-    assert pairs.answer is None
+    """Of what `with_choices` makes of a table, for a utility of each user and item."""
+    pairs, choices = split(table)
     margin = utility[pairs.user, pairs.first] - utility[pairs.user, pairs.second] + bias
     margin += 0 if pairs.delta is None else pairs.delta @ coef
     y, weight = (1 if column is None else column for column in (pairs.outcome, pairs.weight))
     total = np.sum(weight * (y * log_expit(margin) + (1 - y) * log_expit(-margin)))
-    if choices is not None:
-        assert (np.diff(choices.start) > 0).all()
-        user = choices.user.repeat(np.diff(choices.start))
-        margin = utility[user, choices.winner] - utility[user, choices.loser]
-        margin += choices.delta @ coef + bias * choices.sign
-        odds = np.add.reduceat(choices.share * np.exp(-margin), choices.start[:-1])
-        total -= choices.weight @ np.log1p(odds)
+    if len(choices):
+        start = np.flatnonzero(choices.size)
+        assert_array_equal(choices.size[start], np.diff(start, append=len(choices)))
+        assert (choices.filled("outcome") == 1).all()
+        margin = utility[choices.user, choices.first] - utility[choices.user, choices.second]
+        margin += bias * choices.side + (0 if choices.delta is None else choices.delta @ coef)
+        odds = np.add.reduceat(choices.share * np.exp(-margin), start)
+        total -= choices.weight[start] @ np.log1p(odds)
     return total
 
 
@@ -94,11 +102,11 @@ def test_choices_depend_neither_on_the_order_of_rows_nor_on_the_ids_of_answers(s
     rng = np.random.default_rng(seed)
     table = messy_answers(rng, seed % 2)
     other = replace(table, answer=rng.integers(-(2**62), 2**62, 12)[table.answer])
-    choices = split_answers(table)[1]
-    again = split_answers(other.take(rng.permutation(len(table))))[1]
+    choices = split(table.numbered())[1]
+    again = split(other.take(rng.permutation(len(table))))[1]
     assert (np.diff(choices.user) >= 0).all()
-    assert_array_equal(table.user[choices.source], choices.user)
-    for name in vars(choices).keys() - {"source"}:
+    assert_array_equal(table.user[choices.number], choices.user)
+    for name in choices.columns().keys() - {"number", "answer"}:
         assert_array_equal(getattr(choices, name), getattr(again, name))
 
 
@@ -146,25 +154,25 @@ def test_an_answer_counts_by_its_weight_however_often_it_is_listed():
     once = log_likelihood(table_of(pairs, y), UTILITY)
     assert log_likelihood(table_of(pairs * 3, y * 3), UTILITY) == pytest.approx(once)
     assert log_likelihood(table_of(pairs, y, [3] * 5), UTILITY) == pytest.approx(3 * once)
-    assert sorted(split_answers(table_of(pairs, y))[1].share) == [0.5, 0.5, 1, 1, 1, 1]
+    assert sorted(split(table_of(pairs, y))[1].share) == [0.5, 0.5, 1, 1, 1, 1]
 
 
 @pytest.mark.parametrize("y", [0, 0.5, 0.8, 1])
 @pytest.mark.parametrize("second", [0, 1])
 def test_an_answer_of_two_offers_is_a_plain_pair(y, second):
     table = table_of([(0, second)] * 2, [y, y], delta=[[1.5], [1.5]])
-    pairs, choices = split_answers(table)
-    assert choices is None
+    pairs, choices = split(table)
+    assert not len(choices)
     assert pairs.weight is None
     assert_array_equal(pairs.outcome, table.outcome)
 
 
 def test_no_rows_and_no_answers():
     table = table_of([(0, 1), (0, 2)])
-    pairs, choices = split_answers(table.take(np.arange(0)))
-    assert (len(pairs), choices) == (0, None)
-    pairs, choices = split_answers(replace(table, answer=None))
-    assert (len(pairs), choices) == (2, None)
+    pairs, choices = split(table.take(np.arange(0)))
+    assert (len(pairs), len(choices)) == (0, 0)
+    pairs, choices = split(replace(table, answer=None))
+    assert (len(pairs), len(choices)) == (2, 0)
 
 
 @pytest.mark.parametrize("n_covariates", [0, 2])
@@ -178,23 +186,23 @@ def test_exactly_the_answers_with_a_cycle_are_refused(n_covariates):
         if np.linalg.matrix_power(beats, 6).any():
             refused += 1
             with pytest.raises(ValueError, match="column 'answer': this row contradicts"):
-                split_answers(table)
+                split(table)
         else:
-            split_answers(table)
+            split(table)
     assert 50 < refused < 150
 
 
 def test_a_contradiction_names_its_row_in_the_whole_table():
     table = table_of([(0, 1), (1, 0), (0, 1), (0, 1)], [1, 1, 1, 0], answer=[0, 1, 2, 2])
     with pytest.raises(ValueError, match="Row 13 of X, column 'answer'"):
-        split_answers(replace(table, number=np.arange(10, 14)))
+        split(replace(table, number=np.arange(10, 14)))
 
 
 def test_an_item_may_beat_and_lose_to_another_as_two_offers():
-    assert len(split_answers(table_of([(0, 1), (1, 0)], delta=[[-1], [-2]]))[0]) == 2
+    assert len(split(table_of([(0, 1), (1, 0)], delta=[[-1], [-2]]))[0]) == 2
     for price in (1, 2):
         with pytest.raises(ValueError, match="Row 2 of X"):
-            split_answers(table_of([(0, 1), (0, 1), (1, 0)], delta=[[-1], [-2], [price]]))
+            split(table_of([(0, 1), (0, 1), (1, 0)], delta=[[-1], [-2], [price]]))
 
 
 def test_answers_past_the_limit_are_refused():
@@ -205,6 +213,6 @@ def test_answers_past_the_limit_are_refused():
         table_of(np.tile([0, 1], (n * n + 1, 1))),
     ):
         with pytest.raises(ValueError, match="column 'answer': this answer is past the limit"):
-            split_answers(table)
-    assert len(split_answers(table_of([(k, k + 1) for k in range(n - 1)]))[0]) == n - 1
-    assert len(split_answers(table_of(list(combinations(range(200), 2))))[1]) == 198
+            split(table)
+    assert len(split(table_of([(k, k + 1) for k in range(n - 1)]))[0]) == n - 1
+    assert np.count_nonzero(split(table_of(list(combinations(range(200), 2))))[1].size) == 198

@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_array_equal
 
-from sklearn_compfact._data.table import read_table
+from sklearn_compfact._observations.reading import read_rows
 from sklearn_compfact.convert import (
     from_best_worst,
     from_choices,
@@ -194,7 +194,7 @@ def test_columns_survive_frames_and_files(items):
         pd.read_csv(io.StringIO(frame.to_csv(index=False))),
         frame.astype({"answer": float}),
     ):
-        assert_array_equal(read_table(copy).answer, X["answer"])
+        assert_array_equal(read_rows(copy).answer, X["answer"])
     assert_array_equal(X["answer"] - X["answer"][0], [0, 0, 0, 1, 1, 1])
 
 

@@ -18,11 +18,11 @@ from sklearn.callback import FitCallback
 from sklearn.model_selection import GridSearchCV
 
 from sklearn_compfact import PairwiseMatrixFactorization, convert, distributed, load, save
-from sklearn_compfact._cluster import shards
-from sklearn_compfact._cluster.shuffle import Partitions
-from sklearn_compfact._data.table import read_table
-from sklearn_compfact._parameters import check_settings
-from sklearn_compfact._solvers.variational.shard import Shard
+from sklearn_compfact._observations.reading import read_rows
+from sklearn_compfact._settings import check_settings
+from sklearn_compfact._solvers.variational.users.shard import Shard
+from sklearn_compfact.distributed import _shards
+from sklearn_compfact.distributed._shuffle import Partitions
 from sklearn_compfact.inspection import leaderboard
 from sklearn_compfact.metrics import neg_log_loss_scorer
 from sklearn_compfact.model_selection import UserStratifiedKFold
@@ -102,8 +102,8 @@ def test_choices_covariates_survey_weights_and_features_match_the_local_fit(
 ):
     table, features = study
     if not params:  # Eight shards, whose results are added in two rounds.
-        monkeypatch.setattr("sklearn_compfact._cluster.shuffle._LEAST_ROWS_PER_ITEM", 1)
-        monkeypatch.setattr("sklearn_compfact._cluster.tasks._FAN_IN", 3)
+        monkeypatch.setattr("sklearn_compfact.distributed._shuffle._LEAST_ROWS_PER_ITEM", 1)
+        monkeypatch.setattr("sklearn_compfact.distributed._tasks._FAN_IN", 3)
     estimator = clone(BRIEF).set_params(**{"fit_position_bias": True} | features | params)
     model, local, X = fit_both(table.drop(columns=dropped), estimator)
     assert (model.rank_, model.n_iter_) == (local.rank_, local.n_iter_)
@@ -190,12 +190,12 @@ def test_counted_votes_and_users_match_the_local_fit(planted):
 
 
 def test_a_step_is_never_taken_twice_on_one_state(planted):
-    table = read_table(planted.X, planted.y)
+    table = read_rows(planted.X, planted.y)
     given = check_settings(ESTIMATOR.get_params()), None
-    held, step = shards._arrange(table, 0, given, 1), (Shard.tally, ())
-    shards._advance(shards._advance(held, step, 1), step, 1)
-    with pytest.raises(shards.RepeatedStepError):
-        shards._advance(held, step, 1)
+    held, step = _shards._arrange(table, 0, given, 1), (Shard.tally, ())
+    _shards._advance(_shards._advance(held, step, 1), step, 1)
+    with pytest.raises(_shards.RepeatedStepError):
+        _shards._advance(held, step, 1)
 
 
 def test_parquet_integer_ids_and_a_series_of_outcomes(model, planted, tmp_path, capsys):
@@ -278,7 +278,7 @@ def test_named_columns_survive_the_shuffle(client, frame):
     )
     partitions = Partitions(client, spread(table), [None, None], None)
     tables = client.gather([shard for shard, _ in partitions.by_user(partitions.items()[0], 2)])
-    whole = read_table(table)
+    whole = read_rows(table)
     assert sum(map(len, tables)) == len(table)
     for shard in tables:
         own = whole.take(shard.delta[:, 0].astype(int))

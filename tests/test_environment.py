@@ -26,7 +26,7 @@ from sklearn_compfact.inspection import _leaderboard
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX")
 ONE_KERNEL = """
 import numpy as np
-from sklearn_compfact._data.hashing import _insert
+from sklearn_compfact._tables.hashing import _insert
 def use():
     table = np.full((2, 2), -1)
     _insert(table, np.array([7]))
@@ -82,7 +82,7 @@ def test_a_cache_that_fails_costs_only_time_and_a_terminal_is_told(python, tmp_p
     env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
     script = """
 import io, pathlib, resource, sys
-from sklearn_compfact._data.hashing import kernel
+from sklearn_compfact._tables.hashing import kernel
 sys.stderr = io.StringIO()
 sys.stderr.isatty = lambda: True
 def anew():
@@ -109,7 +109,8 @@ def test_a_zip_imports_and_a_changed_constant_renews_the_kernels_that_use_it(pyt
     script = """
         import sys
         sys.path.insert(0, sys.argv[1])
-        from sklearn_compfact._data import answers, hashing
+        from sklearn_compfact._observations import answers
+        from sklearn_compfact._tables import hashing
         assert answers.__file__.startswith(sys.argv[1])
         print(answers._find_choices.py_func.__qualname__, hashing._insert.py_func.__qualname__)
     """

@@ -12,9 +12,15 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
-from sklearn_compfact._data.vocabulary import Vocabulary
-from sklearn_compfact._features import FeatureEncoder, features_from_state, features_to_state
+from sklearn_compfact._features.encode import FeatureEncoder
 from sklearn_compfact._limits import MAX_FEATURES
+from sklearn_compfact._persistence.saved_features import (
+    encoder_from_state,
+    encoder_to_state,
+    features_from_state,
+    features_to_state,
+)
+from sklearn_compfact._tables.vocabulary import Vocabulary
 
 FILMS = {
     "film": [30, 10, 40, 20],
@@ -134,10 +140,10 @@ def test_features_and_encoders_are_saved_without_pickle(features):
     encoder, ids, matrix = fit(features)
     header, arrays = features_to_state(features, "item_features")
     np.savez(file := io.BytesIO(), allow_pickle=False, **arrays)
-    header, state = json.loads(json.dumps([header, encoder.to_state()], allow_nan=False))
+    header, state = json.loads(json.dumps([header, encoder_to_state(encoder)], allow_nan=False))
     loaded = features_from_state(header, np.load(io.BytesIO(file.getvalue())))
-    assert fit(loaded)[0].to_state() == state
-    for again in (fit(loaded)[1:], FeatureEncoder.from_state(state).transform(features, "f")):
+    assert encoder_to_state(fit(loaded)[0]) == state
+    for again in (fit(loaded)[1:], encoder_from_state(state).transform(features, "f")):
         assert_array_equal(again[0].ids, ids.ids)
         assert_array_equal(dense(again[1]), dense(matrix))
     assert features_from_state(*features_to_state(None)) is None

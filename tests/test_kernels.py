@@ -6,20 +6,21 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from sklearn_compfact._data import hashing
-from sklearn_compfact._data.comparisons import group_by_user, item_groups
-from sklearn_compfact._data.table import read_table
-from sklearn_compfact._engine import dense, rows
-from sklearn_compfact._parameters import LINKS
+from sklearn_compfact._engine import linalg, simd
+from sklearn_compfact._likelihoods.links import LINKS
+from sklearn_compfact._observations.connection import item_groups
+from sklearn_compfact._observations.grouping import lay_out_pairs
+from sklearn_compfact._observations.reading import read_rows
 from sklearn_compfact._solvers.contract import Settings
 from sklearn_compfact._solvers.point.objective import Objective
+from sklearn_compfact._tables import hashing
 
 
 def problem(link, dtype, rank, scale, size=600):
     rng = np.random.default_rng(rank)
     X = reference.draw_votes(np.zeros((7, 9)), size, rng)
     y, weight = rng.choice([0, 0.3, 0.5, 1], size), rng.uniform(0.1, 3, size)
-    data = group_by_user(read_table(X, y, weight), dtype, ordered=True)
+    data = lay_out_pairs(read_rows(X, y, weight), dtype, ordered=True)
     objective = Objective(data, Settings(rank, LINKS[link], True, True, 1, None, 0), rank)
     return objective, (scale * rng.normal(size=objective.size)).astype(dtype), (X, y, weight)
 
@@ -53,27 +54,27 @@ INVERT, CHOLESKY, MULTIPLY, TRANSPOSED, DOTS = range(5)
 def algebra(operation, left, right, out, n, shape, lanes):
     """Call a step, which Python cannot. All share one compilation."""
     if operation == INVERT:
-        return dense.invert_one_plus(left, n, shape[2])
+        return linalg.invert_one_plus(left, n, shape[2])
     if operation == CHOLESKY:
-        dense.cholesky(left, n, shape[2])
+        linalg.cholesky(left, n, shape[2])
     elif operation == MULTIPLY:
-        dense.multiply(left, (n, 1), right, shape, out)
+        linalg.multiply(left, (n, 1), right, shape, out)
     elif operation == TRANSPOSED:
-        dense.multiply(left, (1, n), right, shape, out)
+        linalg.multiply(left, (1, n), right, shape, out)
     else:
-        rows.store(out, 0, rows.dots(left, n, right, shape[0], lanes))
-        rows.store(out, 1, rows.dots(left, n, rows.load(right, shape[0], lanes), 0, lanes))
+        simd.store(out, 0, simd.dots(left, n, right, shape[0], lanes))
+        simd.store(out, 1, simd.dots(left, n, simd.load(right, shape[0], lanes), 0, lanes))
     return 0.0
 
 
 def call(operation, left, right=None, n=0, shape=(0, 0)):
     """Pad as the kernels do, and return the value, `left` and the output."""
     left, right = (
-        rows.padded(np.pad(part, ((0, 3), (0, 0))), np.float32)
+        simd.padded(np.pad(part, ((0, 3), (0, 0))), np.float32)
         for part in (left, left if right is None else right)
     )
-    out = rows.aligned_zeros((shape[0] + 3, right.shape[1]), np.float32)
-    shape, lanes = (*shape, right.shape[1] // rows.LANES), rows.lanes_of(np.empty(32))
+    out = simd.aligned_zeros((shape[0] + 3, right.shape[1]), np.float32)
+    shape, lanes = (*shape, right.shape[1] // simd.LANES), simd.lanes_of(np.empty(32))
     return algebra(operation, left, right, out, n or left.shape[1], shape, lanes), left, out
 
 
@@ -116,9 +117,9 @@ def test_multiply_matches_numpy(n_rows, n_terms, n_columns):
 @pytest.mark.parametrize(("start", "other"), [(1, 0), (16, 5), (3, 21)])
 def test_dots_match_numpy(start, other):
     left, right = np.random.default_rng(0).normal(size=(2, 40, 27))
-    found = call(DOTS, left, right, start, (other, 0))[2].ravel()[: 2 * rows.LANES]
-    block = left[start:][: rows.LANES]
-    expected = (block * right[other:][: rows.LANES]).sum(axis=1), block @ right[other]
+    found = call(DOTS, left, right, start, (other, 0))[2].ravel()[: 2 * simd.LANES]
+    block = left[start:][: simd.LANES]
+    expected = (block * right[other:][: simd.LANES]).sum(axis=1), block @ right[other]
     assert_allclose(found, np.concatenate(expected), atol=1e-5)
 
 
@@ -127,10 +128,10 @@ def test_dots_match_numpy(start, other):
 def test_grouping_keeps_every_win_in_canonical_order(seed, ordered):
     rng = np.random.default_rng(seed)
     X = reference.draw_votes(np.zeros((6, [3, 70, 5000][seed % 3])), 4000, rng)
-    table = read_table(X, rng.random(len(X)), rng.uniform(0.5, 2, len(X)))
-    data = group_by_user(table, np.float64, ordered)
-    user = np.repeat(np.arange(data.n_users), np.diff(data.layout.row_start))
-    first, second = data.layout.cell_item[data.row_cells()].T
+    table = read_rows(X, rng.random(len(X)), rng.uniform(0.5, 2, len(X)))
+    data = lay_out_pairs(table, np.float64, ordered)
+    user = np.repeat(np.arange(data.n_users), np.diff(data.row_start))
+    first, second = data.cell_item[data.row_cells()].T
     keys = list(zip(user, first, second, strict=True))
     assert keys == sorted(set(keys))
     assert ordered or (first < second).all()
@@ -141,14 +142,14 @@ def test_grouping_keeps_every_win_in_canonical_order(seed, ordered):
 
     mass = table.weight[:, None] * np.column_stack([table.outcome, 1 - table.outcome])
     given = wins(table.user, table.first, table.second, mass)
-    assert abs(given - wins(user, first, second, data.layout.mass.reshape(-1, 2))).max() < 1e-10
+    assert abs(given - wins(user, first, second, data.mass.reshape(-1, 2))).max() < 1e-10
 
 
 def test_cells_are_sorted_in_a_catalogue_of_many_bitmap_levels():
     items = np.random.default_rng(0).permutation(600_000).reshape(-1, 2)
-    data = group_by_user(read_table(np.column_stack([items[:, 0] % 2, items])), np.float32)
+    data = lay_out_pairs(read_rows(np.column_stack([items[:, 0] % 2, items])), np.float32)
     expected = [np.sort(items[items[:, 0] % 2 == user], axis=None) for user in (0, 1)]
-    assert_array_equal(data.layout.cell_item, np.concatenate(expected))
+    assert_array_equal(data.cell_item, np.concatenate(expected))
 
 
 @pytest.mark.parametrize("spread", [10, 10**5, 2**63])

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from sklearn_compfact import PairwiseMatrixFactorization, load, save
-from sklearn_compfact._data.table import read_table
+from sklearn_compfact._observations.reading import read_rows
 from sklearn_compfact.datasets import make_comparisons
 
 X, Y = make_comparisons(12, 9, 1, 300, random_state=0)
@@ -37,7 +37,7 @@ def fit(*args, **params):
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("answers", [["a", "a", "b", "c"], [7, 7, -1, 2**62], [1.0, 1.0, 2.0, 0.0]])
 def test_every_form_carries_the_columns(form, answers):
-    table = read_table(FORMS[form](COLUMNS | {"answer": answers}))
+    table = read_rows(FORMS[form](COLUMNS | {"answer": answers}))
     assert_array_equal(table.users.ids[table.user], COLUMNS["user"])
     assert table.answer.dtype == np.int64
     assert_array_equal(
@@ -51,8 +51,8 @@ def test_every_form_carries_the_columns(form, answers):
 def test_the_parts_of_a_table_code_its_answers_alike():
     for answers in (["b", "a", "c", "b"], [5, 1, 2**70, 5]):
         frame = pd.DataFrame(COLUMNS | {"answer": pd.Series(answers, dtype=object)})
-        parts = [read_table(frame[:2]).answer, read_table(frame[2:]).answer]
-        assert_array_equal(np.concatenate(parts), read_table(frame).answer)
+        parts = [read_rows(frame[:2]).answer, read_rows(frame[2:]).answer]
+        assert_array_equal(np.concatenate(parts), read_rows(frame).answer)
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from sklearn_compfact import PairwiseMatrixFactorization as Model
 from sklearn_compfact import load, save
-from sklearn_compfact._solvers.variational.parameters import Parameters
+from sklearn_compfact._solvers.variational.shared.parameters import Parameters
 
 KINDS = ["joint", "independent", "choices, covariates", "features"]
 

@@ -9,20 +9,23 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import linalg, sparse, special
 
-from sklearn_compfact._data.observations import Covariates, Rows
-from sklearn_compfact._data.vocabulary import Vocabulary
-from sklearn_compfact._data.weights import Weighed
 from sklearn_compfact._engine.threads import serial_blas
 from sklearn_compfact._likelihoods import choice, links
+from sklearn_compfact._likelihoods.links import LINKS
 from sklearn_compfact._model.model import Model
+from sklearn_compfact._model.population import Population
 from sklearn_compfact._model.users import Users
-from sklearn_compfact._parameters import LINKS
-from sklearn_compfact._solvers.posterior import Population
-from sklearn_compfact._solvers.variational import graph
+from sklearn_compfact._observations.covariates import Covariates
+from sklearn_compfact._observations.grouping import lay_out
+from sklearn_compfact._observations.rows import Rows
+from sklearn_compfact._observations.weights import Weighed
 from sklearn_compfact._solvers.variational.loop import DAMPING, settle
-from sklearn_compfact._solvers.variational.parameters import Parameters, shared_of
-from sklearn_compfact._solvers.variational.shard import Shard
-from sklearn_compfact._solvers.variational.state import Evidence, Sum
+from sklearn_compfact._solvers.variational.shared import graph
+from sklearn_compfact._solvers.variational.shared.parameters import Parameters, shared_of
+from sklearn_compfact._solvers.variational.users.hessian import bordered_laplacian
+from sklearn_compfact._solvers.variational.users.shard import Shard
+from sklearn_compfact._solvers.variational.users.state import Evidence, Sum
+from sklearn_compfact._tables.vocabulary import Vocabulary
 
 REAL = np.float32
 # Each user begins at some block of the table of draws. Here all blocks are the same.
@@ -98,12 +101,14 @@ def draw_population(design, rng):
 def draw_rows(design, rng):
     """Outcomes are random, so that many rows lie far on the wrong side."""
     parts, n_items = [], design.n_items
+    ids = Vocabulary(np.arange(len(design.n_pairs))), Vocabulary(np.arange(n_items))
 
     def add(user, items, won, weight, size, share):
-        n, mass = len(items), (weight * np.array([won, 1 - won])).T.astype(REAL)
+        n = len(items)
         delta = rng.normal(size=(n, design.n_covariates)).astype(REAL)
         size, share = (size * np.eye(1, n)[0]).astype(np.int32), share.astype(REAL)
-        parts.append(Rows(np.full(n, user), items, mass, delta, size, share))
+        columns = np.full(n, user), *items.T, won, np.full(n, weight, float)
+        parts.append(Rows(*ids, *columns, delta=delta, size=size, share=share))
 
     weights = [0.3, 1, 1, 2.5, 20] if design.weighted else [1]
     for user, n in enumerate(design.n_pairs):
@@ -116,17 +121,17 @@ def draw_rows(design, rng):
             items = np.array([(one, other) for other in others])[:, :: rng.choice([1, -1])]
             share = rng.choice([1, 1, 0.5] if design.weighted else [1], len(items))
             add(user, items, np.ones(len(items)), rng.choice(weights), len(items), share)
-    return Rows.joined(parts).by_user(len(design.n_pairs), n_items)
+    return lay_out(Rows.joined(parts))
 
 
 def dense_users(shard, prior_mean):
-    data, layout = shard.data, shard.data.layout
-    for user in range(data.n_users):
+    layout = shard.data
+    for user in range(layout.n_users):
         start, stop = layout.row_start[user : user + 2]
         runs = [
-            np.arange(row, row + data.choices.size[row])
+            np.arange(row, row + layout.choices.size[row])
             for row in range(layout.pair_stop[user], stop)
-            if data.choices.size[row]
+            if layout.choices.size[row]
         ]
         yield (
             dense.JointUser if np.diff(shard.sites.joint_start)[user] else dense.IndependentUser
@@ -135,7 +140,7 @@ def dense_users(shard, prior_mean):
             layout.pairs.reshape(-1, 2)[start:stop].astype(int),
             layout.delta[start:stop].astype(float),
             layout.mass.reshape(-1, 2)[start:stop].astype(float),
-            [(rows - start, data.choices.share[rows].astype(float)) for rows in runs],
+            [(rows - start, layout.choices.share[rows].astype(float)) for rows in runs],
             prior_mean[user % len(prior_mean)],
             float(shard.people[user % len(shard.people)]),
         )
@@ -151,7 +156,7 @@ class Case:
         if design.weighted and design.personal:
             self.prior_mean = self.prior_mean + self.rng.normal(0, 0.3, (data.n_users, 1))
             people = self.rng.uniform(0.5, 2, data.n_users)
-        self.shard = Shard(data, people)
+        self.shard = Shard(data, self.evidence, people)
         self.shard.begin(self.prior_mean, design.allowance)
         self.users = list(dense_users(self.shard, self.prior_mean))
 
@@ -180,12 +185,15 @@ class Case:
         settle(self.shard, self.shared, 1e-9)
         return Evidence(*self.shard.sweep(self.shared))
 
-    def model(self):
-        data, tastes = self.shard.data, self.shard.tastes(self.shared)
-        ids, shown = Vocabulary(np.arange(data.n_users)), np.ones(data.n_cells, bool)
+    def evidence(self):
+        data = self.shard.data
+        ids, shown = Vocabulary(np.arange(data.n_users)), np.ones(len(data.cell_item), bool)
         weighed = Weighed(None, np.ones((data.n_users, 3)), *np.ones((2, data.n_users)))
-        users = Users.of(ids, tastes, data, shown, self.design.personal, weighed)
-        return Model.of(Vocabulary(np.arange(data.n_items)), self.population, users)
+        return Users.of(ids, data, shown, weighed, self.design.personal)
+
+    def model(self):
+        items = Vocabulary(np.arange(self.design.n_items))
+        return Model.of(items, self.population, self.shard.users(self.shared))
 
 
 def assert_close(found, expected, tol=5e-4):
@@ -210,10 +218,10 @@ def test_successive_sweeps_match_the_dense_model(design):
             items, covariates = np.split(each, [design.n_items])
             assert_close(found.quirks[:, column], [items.sum(), *covariates])
 
-        tastes = case.shard.tastes(case.shared)
+        tastes = case.shard.users(case.shared)
         assert_close(tastes.mean, [user.z for user in case.users])
         assert_close(tastes.variance, [np.diag(user.Sigma) for user in case.users])
-        assert_close(tastes.cells.quirk, np.concatenate([user.quirk for user in case.users]))
+        assert_close(tastes.quirk, np.concatenate([user.quirk for user in case.users]))
         mean = case.population.mean
         case.change(mean=mean * case.rng.normal(1, 0.1, mean.shape).astype(REAL))
 
@@ -244,7 +252,8 @@ def test_predictions_match_the_dense_model(design):
     mean, variance = moments(unit[first])
     assert_close(model.utilities(*codes[:2]), [mean, np.sqrt(variance)])
     mean, variance = moments(unit[first] - unit[second] + delta @ unit[design.n_items :])
-    assert_close(model.margins(*codes, delta, None), dense.G(mean, variance, design.link))
+    rows = Rows(model.first_users, model.items, *codes, delta=delta)
+    assert_close(model.margins(rows), dense.G(mean, variance, design.link))
 
 
 @pytest.mark.parametrize(
@@ -254,7 +263,7 @@ def test_the_first_shared_update_is_the_plain_step(name):
     """It has no momentum yet."""
     case = Case(DESIGNS[name], seed=2)
     start, n_people = case.population, case.shard.size.n_people
-    design_matrix = graph.design_matrix(case.shard.data, 1)
+    design_matrix = bordered_laplacian(case.shard.data, 1)
     directions = graph.directions(design_matrix, start.n_items, True, start.covariates.transform)
     parameters = Parameters(start, directions, None, (None, None))
     for damping in 1.0, DAMPING:
@@ -327,7 +336,7 @@ def test_one_users_posterior_is_near_the_exact_one(design, tol):
     case.change(variance=0 * case.population.variance)
     objective, model = case.settled().totals[Sum.LOSS], case.model()
     z, theta, weight, exact = exact_posterior(case.users[0], case.world, case.rng)
-    people, items = model.users.people, np.arange(design.n_items, dtype=np.int32)
+    people, items = model.users, np.arange(design.n_items, dtype=np.int32)
     found = np.hstack(
         [[people.mean[0], people.variance[0] ** 0.5], model.utilities(0 * items, items)]
     )

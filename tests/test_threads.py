@@ -61,7 +61,7 @@ def test_one_or_two_threads_give_identical_predictions(kind):
     for n_threads in (1, 2):
         model = PairwiseMatrixFactorization(n_threads=n_threads, fit_position_bias=True, **params)
         model.fit(X, y, weight)
-        assert model._model.users.history.start[-1] >= PARALLEL_ROWS
+        assert model._model.users.row_start[-1] >= PARALLEL_ROWS
         results.append(np.append(model.predict_proba(X), model.loss_curve_))
     assert_array_equal(*results)
 
@@ -122,9 +122,9 @@ def test_import_needs_no_writable_cache(python):
         def refuse(*args, **kwargs):
             raise PermissionError
         tempfile.TemporaryFile = refuse  # This is how Numba tests a folder.
-        from sklearn_compfact._data.grouping import join_items
+        from sklearn_compfact._observations.connection import _join_items
         from sklearn_compfact import theory
-        print(join_items.stats.cache_path, theory.diagnose([(0, 1, 2)], 1).group_sizes)
+        print(_join_items.stats.cache_path, theory.diagnose([(0, 1, 2)], 1).group_sizes)
     """
     assert python(script) == "None [2]\n"
 

@@ -9,9 +9,9 @@ from sklearn.callback import ScoringMonitor
 from sklearn.model_selection import GridSearchCV, cross_val_score
 
 from sklearn_compfact import PairwiseMatrixFactorization, PairwiseMatrixFactorizationCV
-from sklearn_compfact._data.comparisons import group_by_user
-from sklearn_compfact._data.folds import derived_share, stand_ins
-from sklearn_compfact._data.table import read_table
+from sklearn_compfact._observations.folds import derived_share, stand_ins
+from sklearn_compfact._observations.grouping import lay_out_pairs
+from sklearn_compfact._observations.reading import read_rows
 from sklearn_compfact.metrics import choice_log_loss, neg_log_loss_scorer, pairwise_log_loss
 from sklearn_compfact.model_selection import UserItemKFold, UserStratifiedKFold
 
@@ -59,7 +59,7 @@ def test_user_item_folds_cut_a_users_only_ranking():
 
 def test_a_stand_in_knows_neither_item_of_the_rows_it_predicts():
     X = rankings(7, 2)
-    predictor, learner, rows = stand_ins(read_table(X), np.random.default_rng(0))
+    predictor, learner, rows = stand_ins(read_rows(X), np.random.default_rng(0))
     for (user, first, second), stand_in in zip(X, predictor, strict=True):
         known = X[rows[learner == stand_in]]
         assert set(known[:, 0]) == {user}
@@ -122,7 +122,7 @@ def test_a_few_reversed_pairs_do_not_hide_that_pairs_come_from_ratings(slips, le
 
 def test_the_share_of_derived_pairs_falls_by_degrees_and_is_nothing_for_votes(planted):
     def share(*data):
-        return derived_share(group_by_user(read_table(*data), np.float32))
+        return derived_share(lay_out_pairs(read_rows(*data), np.float32))
 
     X = rankings(300, 2)
     luck = np.random.default_rng(0).random(len(X))
@@ -138,7 +138,7 @@ def test_repeated_purchases_are_votes_though_their_winners_are_loyal():
     bought = enumerate(utility.argmax(axis=2))
     X = [(u, brand, other) for u, brands in bought for brand in brands for other in range(4)]
     assert PairwiseMatrixFactorizationCV([0, 2], cv=3, random_state=0).fit(X).n_components_ == 2
-    assert derived_share(group_by_user(read_table(X).evidence(), np.float32)) == 0
+    assert derived_share(lay_out_pairs(read_rows(X).evidence(), np.float32)) == 0
 
 
 def test_weights_reach_callbacks_and_a_searchs_score_without_routing(planted):

@@ -11,8 +11,8 @@ from scipy.special import expit
 
 from sklearn_compfact import PairwiseMatrixFactorization as Model
 from sklearn_compfact import convert, inspection, load, metrics, save
-from sklearn_compfact._data.table import read_table
-from sklearn_compfact._data.weights import Weighed, WeightSums, tally_weights, weight_sums
+from sklearn_compfact._observations.reading import read_rows
+from sklearn_compfact._observations.weights import Weighed, WeightSums, tally_weights, weight_sums
 
 pytestmark = pytest.mark.filterwarnings("ignore:The items fall", "ignore:.*not seen in training")
 
@@ -48,7 +48,7 @@ def test_survey_weights_weigh_people_and_add_no_evidence(shape, kind, unit):
     (X, y, half), given = outcomes(kind, world(*shape)[0], rng), rng.integers(1, 6, shape[0])
     weight = unit * given[X[:, 0]] * half
     weight[0] /= 2
-    weighed, slack = Weighed.of(read_table(X, y, weight)), 0.25 if kind == "split" else 0.03
+    weighed, slack = Weighed.of(read_rows(X, y, weight)), 0.25 if kind == "split" else 0.03
     assert_allclose(weighed.level, unit * given, rtol=2 * slack)
     people = weighed.people(weighed.totals())
     assert people.sum() == pytest.approx(given.sum() ** 2 / (given @ given), rel=slack)
@@ -96,14 +96,14 @@ def test_levels_are_continuous_in_the_weights(seed):
     for share in (0, 1, *rng.random(3)):
         weight = counts ** (1 - share) * survey**share
         nudged = weight * np.exp(rng.normal(0, 1e-3, len(X)))
-        levels = (Weighed.of(read_table(X, None, w)).level for w in (weight, nudged))
+        levels = (Weighed.of(read_rows(X, None, w)).level for w in (weight, nudged))
         assert_allclose(*levels, rtol=0.02)
 
 
 @each_shape
 def test_shards_are_weighed_as_the_whole_table_is(shape):
     X, weight = np.unique(world(*shape)[0], axis=0, return_counts=True)
-    table = read_table(X, None, weight * (1 + X[:, 0] % 3))
+    table = read_rows(X, None, weight * (1 + X[:, 0] % 3))
     shards = [table.take(rows).compacted() for rows in (X[:, 0] < 2, X[:, 0] >= 2) if rows.any()]
     sums = WeightSums(*np.sum([weight_sums(s, tally_weights(s)) for s in shards], axis=0))
     levels = [Weighed.of(shard, sums).level for shard in shards]
@@ -115,7 +115,7 @@ def test_one_vote_a_thousand_times_makes_no_heavy_person(as_rows):
     X, fresh = world(200, 40, 20)
     weight = np.append(1000, np.ones(len(X) - 1, int))
     table = (X.repeat(weight, axis=0),) if as_rows else (X, None, weight)
-    assert_allclose(Weighed.of(read_table(*table)).level, 1)
+    assert_allclose(Weighed.of(read_rows(*table)).level, 1)
     assert log_loss(fit(*table), fresh) < log_loss(fit(X), fresh) + 0.004
 
 
