@@ -200,7 +200,7 @@ def test_the_position_bias_of_format_one_has_an_error(name, information):
 
 def test_pseudo_rows_do_not_depend_on_their_blocks(monkeypatch):
     whole = load(DATA / "format-1-position.npz")._model.users
-    monkeypatch.setattr("sklearn_compfact._persistence.pseudo_rows._BLOCK", 7)
+    monkeypatch.setattr("sklearn_compfact._persistence.format1._BLOCK", 7)
     parts = load(DATA / "format-1-position.npz")._model.users
     assert_array_equal(parts.row_start, whole.row_start)
     assert_allclose(parts.mass, whole.mass, atol=1e-6)

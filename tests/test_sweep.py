@@ -125,7 +125,7 @@ def draw_rows(design, rng):
 
 
 def dense_users(shard, prior_mean):
-    layout = shard.data
+    layout = shard.layout
     for user in range(layout.n_users):
         start, stop = layout.row_start[user : user + 2]
         runs = [
@@ -186,7 +186,7 @@ class Case:
         return Evidence(*self.shard.sweep(self.shared))
 
     def evidence(self):
-        data = self.shard.data
+        data = self.shard.layout
         ids, shown = Vocabulary(np.arange(data.n_users)), np.ones(len(data.cell_item), bool)
         weighed = Weighed(None, np.ones((data.n_users, 3)), *np.ones((2, data.n_users)))
         return Users.of(ids, data, shown, weighed, self.design.personal)
@@ -263,7 +263,7 @@ def test_the_first_shared_update_is_the_plain_step(name):
     """It has no momentum yet."""
     case = Case(DESIGNS[name], seed=2)
     start, n_people = case.population, case.shard.size.n_people
-    design_matrix = bordered_laplacian(case.shard.data, 1)
+    design_matrix = bordered_laplacian(case.shard.layout, 1)
     directions = graph.directions(design_matrix, start.n_items, True, start.covariates.transform)
     parameters = Parameters(start, directions, None, (None, None))
     for damping in 1.0, DAMPING:
@@ -350,7 +350,7 @@ def test_one_users_posterior_is_near_the_exact_one(design, tol):
 def test_the_quirks_score_is_near_the_exact_one_for_tied_votes():
     case = Case(Design(6, (5,), rank=2), seed=3)
     case.change(variance=0 * case.population.variance)
-    case.shard.data = case.shard.data.with_mass(np.full((case.shard.data.n_rows, 2), 0.5))
+    case.shard.layout = case.shard.layout.with_mass(np.full((case.shard.layout.n_rows, 2), 0.5))
     score, world = case.settled().quirks[0, 0], case.world
     (user,) = dense_users(case.shard, case.prior_mean)
     z, theta, weight, _ = exact_posterior(user, world, case.rng)
