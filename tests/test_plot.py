@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from matplotlib import pyplot
 from numpy.testing import assert_allclose
+from reference import draw_study
 
 from sklearn_compfact import (
     PairwiseMatrixFactorization,
@@ -61,7 +62,7 @@ def test_a_win_matrix_has_winners_in_rows_whatever_the_order_of_the_table():
         (0, 1): "20",
     }
     with pytest.raises(ValueError, match="limit of 60"):
-        plot.WinMatrixDisplay({"first": range(61), "second": range(61), "probability": 0.5})
+        plot.WinMatrixDisplay({"first": range(61), "second": range(61), "probability": [0.5] * 61})
 
 
 def test_coefficients_show_the_interval_and_the_spread():
@@ -93,10 +94,26 @@ def test_a_taste_map_reproduces_the_tastes(planted, rank):
         plot.TasteMapDisplay.from_estimator(model.set_params(n_components=0).fit(X, planted.y))
 
 
-def test_rank_selection_and_convergence(planted):
-    model = PairwiseMatrixFactorizationCV(3, cv=2, random_state=0).fit(planted.X, planted.y)
-    _, (left, right) = pyplot.subplots(1, 2)
+def assert_shows_the_losses(ax, results, name):
+    loss, error = -results[f"mean_test_{name}"], results[f"sem_test_{name}"]
+    assert_allclose(ax.lines[0].get_xydata(), np.c_[results["param_n_components"], loss])
+    bars = np.array(ax.collections[0].get_segments())
+    assert_allclose(bars[:, :, 1], np.c_[loss - error, loss + error])
+
+
+def test_rank_selection_and_convergence():
+    X, y = draw_study("choices", np.random.default_rng(0))
+    model = PairwiseMatrixFactorizationCV([0, 1, 3], cv=2, random_state=0).fit(X, y)
+    results, (left, right) = model.cv_results_, pyplot.subplots(1, 2)[1]
+    # The loss of a whole answer picks the rank. Only choices tell it from the loss of a pair.
+    assert (results["mean_test_choice"] < results["mean_test_score"] - 0.1).all()
     assert render(plot.RankSelectionDisplay.from_estimator(model, ax=left)) is left
-    assert_allclose(left.lines[0].get_ydata().astype(float), -model.cv_results_["mean_test_score"])
+    assert_shows_the_losses(left, results, "choice")
+    assert_allclose(left.lines[-1].get_xdata(), model.n_components_)
     render(plot.ConvergenceDisplay.from_estimator(model, ax=right))
     assert_allclose(right.lines[0].get_ydata(), model.loss_curve_)
+
+    of_format_one = {name: part for name, part in results.items() if not name.endswith("choice")}
+    ax = render(plot.RankSelectionDisplay(of_format_one, 3).plot())
+    assert_shows_the_losses(ax, results, "score")
+    assert_allclose(ax.lines[-1].get_xdata(), 3)

@@ -11,9 +11,10 @@ import pytest
 from joblib import Parallel, delayed
 from numpy.testing import assert_array_equal
 from reference import draw_study
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from sklearn_compfact import PairwiseMatrixFactorization
-from sklearn_compfact._engine.threads import PARALLEL_ROWS
+from sklearn_compfact._engine import threads
 from sklearn_compfact.datasets import make_comparisons
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -35,6 +36,22 @@ def large():
     return make_comparisons(900, 300, 3, 150_000, skew=0.8, random_state=0)
 
 
+@pytest.fixture
+def teams(monkeypatch):
+    """How many threads took part in each kernel that was spread over threads."""
+    if numba.config.NUMBA_NUM_THREADS < 2:
+        pytest.skip("needs two cores")
+
+    def counted(n_threads, address, args):
+        on_threads(n_threads, address, args)
+        claims, n_tasks = args[0]
+        sizes.append(claims - n_tasks)  # Each thread ends by claiming one task past the last.
+
+    on_threads, sizes = threads._on_threads, []
+    monkeypatch.setattr(threads, "_on_threads", counted)
+    return sizes
+
+
 def factors(rows, **params):
     model = PairwiseMatrixFactorization(4, max_iter=6, random_state=0, **params).fit(*rows)
     return np.vstack([model.user_factors_, model.item_factors_])
@@ -43,10 +60,15 @@ def factors(rows, **params):
 @pytest.mark.parametrize(
     "params", [{}, {"solver": "lbfgs", "alpha": 1}, {"solver": "pgd", "alpha": 0}]
 )
-def test_one_or_two_threads_give_identical_factors(large, params):
-    before = numba.get_num_threads()
-    assert_array_equal(factors(large, n_threads=1, **params), factors(large, n_threads=2, **params))
-    assert numba.get_num_threads() == before
+def test_one_or_two_threads_give_identical_factors(large, params, teams):
+    with threadpool_limits(2, "blas"):
+        alone = factors(large, n_threads=1, **params)
+        assert not teams
+        assert_array_equal(factors(large, n_threads=2, **params), alone)
+        assert set(teams) == {2}
+        # The fits leave no limit behind, on the kernels or on BLAS.
+        assert threads._limit.get() is None
+        assert {p["num_threads"] for p in threadpool_info() if p["user_api"] == "blas"} == {2}
 
 
 @pytest.mark.parametrize("kind", ["joint", "choices, covariates", "covariates, features"])
@@ -61,7 +83,7 @@ def test_one_or_two_threads_give_identical_predictions(kind):
     for n_threads in (1, 2):
         model = PairwiseMatrixFactorization(n_threads=n_threads, fit_position_bias=True, **params)
         model.fit(X, y, weight)
-        assert model._model.users.row_start[-1] >= PARALLEL_ROWS
+        assert model._model.users.row_start[-1] >= threads.PARALLEL_ROWS
         results.append(np.append(model.predict_proba(X), model.loss_curve_))
     assert_array_equal(*results)
 
