@@ -8,15 +8,6 @@ import sklearn_compfact
 ROOT = Path(__file__).parents[1]
 
 
-class Callback:
-    """One that does nothing. Unlike scikit-learn's own base, it can be imported before 1.9."""
-
-    def setup(self, estimator, context):
-        pass
-
-    on_fit_task_begin = on_fit_task_end = teardown = setup
-
-
 def public_callables():
     """Each public function and class, and the methods that the package gives a class, by name."""
     found = {}

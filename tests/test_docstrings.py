@@ -28,18 +28,16 @@ CALLABLES = {
     for name, value in public_callables().items()
     if (inspect.isclass(value) or inspect.isroutine(value)) and parameters_of(value)
 }
+# Users read these records and never build one, so their fields are documented as attributes.
+RESULTS = "convert.Pairs", "theory.Diagnosis", "theory.Guarantee"
 
 
 @pytest.mark.parametrize("name", CALLABLES)
 def test_the_docstring_names_exactly_the_parameters(name):
     value = CALLABLES[name]
-    is_result = inspect.isclass(value) and name.split(".")[-1] in RESULTS
-    names = documented(value, "Attributes" if is_result else "Parameters")
+    names = documented(value, "Attributes" if name in RESULTS else "Parameters")
     if "**others" in names:
         names.remove("**others")
         shared = documented(PairwiseMatrixFactorization, "Parameters")
         names += set(shared) & set(parameters_of(value)) - set(names)
     assert sorted(names) == sorted(parameters_of(value))
-
-
-RESULTS = ()

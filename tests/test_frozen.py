@@ -56,6 +56,7 @@ CALLS = {
 
 
 def test_every_call_that_takes_a_fitted_estimator_is_listed():
+    # `distributed.fit` fits the estimator that it is given, which is what freezing forbids.
     assert set(CALLS) == calls_that_take("estimator") - {"distributed.fit"}
 
 

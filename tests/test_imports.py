@@ -55,4 +55,6 @@ def test_only_these_files_use_an_unstable_interface(module, exempt, files):
     def is_unstable(name):
         return is_within(name, module) and name != "numba" and not is_within(name, *exempt)
 
-    assert {file for file, names in names_by_file().items() if any(map(is_unstable, names))} == files
+    assert {
+        file for file, names in names_by_file().items() if any(map(is_unstable, names))
+    } == files

@@ -49,7 +49,7 @@ UNNAMED = {"tuples": rows_of, "2-D array": lambda columns: np.array(rows_of(colu
 
 
 def study(kind):
-    X, y = draw_study(kind, np.random.default_rng(0), n_users=12, n_items=8)
+    X, y = draw_study(kind, np.random.default_rng(0), n_users=12, n_items=8, each=60)
     return X.astype({"first": str, "second": str}).to_dict("list"), y
 
 
@@ -99,12 +99,13 @@ def of_choices():
 
 
 def state(model):
+    assert model.rank_ > 0  # Or the users, and their features, would leave no trace.
     return model.users_, model.items_, model.user_factors_, model.item_factors_, model.item_bias_
 
 
 def searched(X, y):
     cv = UserStratifiedKFold(2, random_state=0)
-    model = PairwiseMatrixFactorizationCV([0, 1], cv=cv, random_state=0).fit(X, y)
+    model = PairwiseMatrixFactorizationCV([1, 2], cv=cv, random_state=0).fit(X, y)
     return model.cv_results_, state(model)
 
 
@@ -138,6 +139,13 @@ def added(side, table, new):
     return state(getattr(model, f"add_{side}s")(new))
 
 
+def from_matrix(table):
+    if isinstance(table, pd.DataFrame):  # Here alone the index has a meaning: it names the rows.
+        table = table.set_axis(list(WINS))
+    is_bare = isinstance(table, list | np.ndarray) and type(table[0]) in (tuple, np.ndarray)
+    return convert.from_matrix(table, list(WINS) if is_bare else None)
+
+
 def drawn(draw, *args):
     ax = draw(*args).ax_
     pyplot.close(ax.figure)
@@ -151,7 +159,7 @@ LONG = {"occasion": "occasion", "covariates": ["price", "wait"]}
 # Each name has a call, and then the tables to pass to it.
 BY_POSITION = {
     **{name: (call, VOTES) for name, call in of_comparisons(of_votes, Y).items()},
-    "leaderboard, groups": (lambda t: inspection.leaderboard(of_votes(), VOTES, Y, groups=t), SIDES),
+    "leaderboard, groups": (lambda t: inspection.leaderboard(estimator(), VOTES, groups=t), SIDES),
     "sampling_deviation": (lambda X: theory.sampling_deviation(X, U, V), CODES),
     "predict_choice": (lambda t: of_choices().predict_choice(t), OFFERS),
     "choice_shares": (
@@ -166,7 +174,7 @@ BY_POSITION = {
     "from_choices": (partial(convert.from_choices, **LONG), PICKS),
     "from_best_worst": (partial(convert.from_best_worst, **LONG), BEST_WORST),
     "from_interactions": (partial(convert.from_interactions, random_state=0), CLICKS),
-    "from_matrix": (lambda t: convert.from_matrix(t, None if is_named(t) else list(WINS)), WINS),
+    "from_matrix": (from_matrix, WINS),
     "ndcg_at_k": (partial(metrics.ndcg_at_k, k=2), LIKED, CLICKS),
     "precision_at_k": (partial(metrics.precision_at_k, k=2), LIKED, CLICKS),
     "recall_at_k": (partial(metrics.recall_at_k, k=2), LIKED, CLICKS),
@@ -192,14 +200,10 @@ BY_NAME = {
     ),
     "RankSelectionDisplay": (
         partial(drawn, lambda table: plot.RankSelectionDisplay(table, 1).plot()),
-        {"param_n_components": [0, 1], "mean_test_score": [-0.6, -0.5], "sem_test_score": [0.1] * 2},
+        {"param_n_components": [0, 1], "mean_test_score": [-2, -1], "sem_test_score": [0.1, 0.2]},
     ),
 }
 CALLS = BY_POSITION | BY_NAME
-
-
-def is_named(table):
-    return not (isinstance(table, list | np.ndarray) and type(table[0]) in (tuple, np.ndarray))
 
 
 def answer(name, form):
@@ -222,6 +226,12 @@ def expected(name):
 )
 def test_each_kind_of_table_gives_the_answer_of_a_dict_of_lists(name, form):
     assert_equal(answer(name, (NAMED | UNNAMED)[form]), expected(name))
+
+
+@pytest.mark.parametrize("user", [7, "bob"])
+def test_a_single_value_in_place_of_a_column_is_named(user):
+    with pytest.raises((TypeError, ValueError), match="'voter'"):
+        estimator().fit({"voter": user, "first": [1, 2, 3], "second": [2, 3, 1]})
 
 
 def test_every_call_that_takes_a_table_is_listed():
