@@ -3,7 +3,6 @@ import pickle
 import shutil
 from copy import deepcopy
 from dataclasses import fields, is_dataclass
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,12 +12,13 @@ from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from reference import log_loss
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
+from support import ROOT
 
 from sklearn_compfact import PairwiseMatrixFactorization, PairwiseMatrixFactorizationCV, load, save
 from sklearn_compfact.inspection import coefficients
 from sklearn_compfact.model_selection import UserItemKFold
 
-DATA = Path(__file__).parent / "data"
+DATA = ROOT / "tests" / "data"
 
 
 @pytest.fixture
