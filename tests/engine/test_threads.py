@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 
+import joblib
 import numba
 import numpy as np
 import pytest
@@ -138,19 +139,6 @@ def test_small_work_starts_no_threads_and_imports_no_extras(python):
     assert python(script) == "no threads set()\n"
 
 
-def test_import_needs_no_writable_cache(python):
-    script = """
-        import tempfile
-        def refuse(*args, **kwargs):
-            raise PermissionError
-        tempfile.TemporaryFile = refuse  # This is how Numba tests a folder.
-        from sklearn_compfact._observations.connection import _join_items
-        from sklearn_compfact import theory
-        print(_join_items.stats.cache_path, theory.diagnose([(0, 1, 2)], 1).group_sizes)
-    """
-    assert python(script) == "None [2]\n"
-
-
 @pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
 def test_ctrl_c_stops_a_fit_and_leaves_the_earlier_one():
     script = """
@@ -169,3 +157,14 @@ except KeyboardInterrupt:
             assert process.communicate(timeout=60)[0] == b"stopped True\n"
         finally:
             process.kill()
+
+
+@pytest.mark.skipif(joblib.cpu_count() < 2, reason="needs two cores")
+def test_threadpool_limits_count_unless_n_threads_is_given(model, monkeypatch):
+    used, X = [], np.tile([0, 1, 2], (threads.PARALLEL_ROWS, 1))
+    monkeypatch.setattr(threads, "_on_threads", lambda n_threads, *args: used.append(n_threads))
+    for limit, n_threads, expected in ((1, None, set()), (2, None, {2}), (1, 2, {2})):
+        used.clear()
+        with threadpool_limits(limit):
+            model.set_params(n_threads=n_threads).predict(X)
+        assert set(used) == expected

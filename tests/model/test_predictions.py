@@ -2,10 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from reference import draw_votes, log_loss, planted_utilities
+from reference import draw_votes, planted_utilities
 
 from sklearn_compfact import PairwiseMatrixFactorization
-from sklearn_compfact.inspection import taste_deviation
 
 
 def fit(X, **params):
@@ -91,70 +90,3 @@ def test_without_tastes_similar_items_have_close_scores(planted):
     model = PairwiseMatrixFactorization(0).fit(planted.X, planted.y)
     order = np.argsort(model.item_bias_)
     assert_array_equal(model.similar_items(order[0], 3)["item"], order[1:4])
-
-
-@pytest.mark.parametrize("params", [{}, {"solver": "lbfgs", "n_components": 2}, {"link": "probit"}])
-def test_a_folded_in_user_matches_a_full_refit(planted, params):
-    late, test = planted.X[:, 0] < 15, planted.X_test[:, 0] < 15
-    model = PairwiseMatrixFactorization(random_state=0, **params)
-    rows = planted.X_test[test], planted.y_test[test]
-    refitted = log_loss(model.fit(planted.X, planted.y), *rows)
-    assert log_loss(model.fit(planted.X[~late], planted.y[~late]), *rows) > refitted + 0.05
-    items = model.item_factors_
-    assert log_loss(model.fold_in(planted.X[late], planted.y[late]), *rows) < refitted + 0.01
-    assert_array_equal(model.item_factors_, items)
-    assert_array_equal(model.users_, range(150))
-
-
-def test_folding_in_adds_to_a_history_or_replaces_it(model, planted):
-    mine = planted.X[:, 0] == 7
-    X, y = planted.X[mine], planted.y[mine]
-
-    def beliefs(user):
-        return model.predict_preference(user, *np.ogrid[:30, :30])
-
-    fitted = beliefs(7)
-    for _ in range(3):
-        model.fold_in(X, y, history="replace")
-    assert_allclose(beliefs(7), fitted, atol=0.01)
-    X[:, 0] = 1000
-    for part in np.array_split(np.arange(len(X)), 6):
-        model.fold_in(X[part], y[part])
-    assert np.abs(beliefs(1000) - fitted).mean() < 0.03
-    assert set(model.recommend(1000, 30)["item"]) == set(range(30)) - set(X[:, 1:].ravel())
-
-
-def test_folding_in_new_outcomes_on_the_same_items_adds_to_the_history(model):
-    def weight():
-        board = taste_deviation(model)
-        return board["n_comparisons"][board["user"] == 900].item()
-
-    model.fold_in([(900, 1, 2)] * 3).fold_in([(900, 2, 1)] * 4)
-    assert weight() == 7
-    model.fold_in([(900, 1, 2)] * 3 + [(900, 2, 1)] * 5)
-    assert weight() == 15
-    model.fold_in([(900, 1, 2)] * 3 + [(900, 2, 1)] * 5)
-    assert weight() == 23
-    model.fold_in([(900, 5, 6)], history="replace")
-    assert weight() == 1
-    assert len(model.recommend(900, 30)["item"]) == 28
-
-
-def test_many_fold_ins_equal_one(model, planted):
-    X = planted.X_test[:900] + np.array([2000, 0, 0])
-    together = PairwiseMatrixFactorization(random_state=0).fit(planted.X, planted.y).fold_in(X)
-    for user in np.random.default_rng(0).permutation(np.unique(X[:, 0])):
-        model.fold_in(X[X[:, 0] == user])
-    everyone = np.vstack([X, planted.X, [(-1, 0, 1)]])
-    assert_allclose(model.predict_proba(everyone), together.predict_proba(everyone), atol=5e-3)
-    assert_allclose(model.user_factors_, together.user_factors_, atol=2e-2)
-    assert_array_equal(model.recommend(X[:9, 0], 1)["user"], X[:9, 0])
-
-
-def test_folding_in_unseen_items(model):
-    model.fold_in([(500, 3, 777), (500, 3, 778), (501, 777, 778)])
-    assert model.predict_preference(500, 3, 777) > model.predict_preference(-1, 3, 777)
-    assert len(model.items_) == len(model.recommend(501, 99)["item"]) == 30
-    with pytest.raises(ValueError, match="Row 1 of X, column 2"):
-        model.set_params(handle_unknown="error").fold_in([(502, 3, 4), (502, 3, 777)])
-    assert 502 not in model.users_

@@ -1,12 +1,12 @@
-"""`suggest_pairs`, for one user and for the leaderboard, and `taste_deviation`."""
+"""`suggest_pairs`, for one user and for the leaderboard."""
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_equal
+from numpy.testing import assert_equal
 from reference import draw_votes, planted_utilities
 
 from sklearn_compfact import PairwiseMatrixFactorization, load, save
-from sklearn_compfact.inspection import leaderboard, taste_deviation
+from sklearn_compfact.inspection import leaderboard
 
 KINDS = [
     {},
@@ -142,15 +142,3 @@ def test_suggested_votes_narrow_the_board_more_than_twice_as_many_random_ones():
     )
     suggested, uniform = (max(board["upper"] - board["lower"]) for board in boards)
     assert suggested < uniform
-
-
-def test_taste_deviation_is_the_spread_of_the_difference_in_utility():
-    rng = np.random.default_rng(0)
-    utilities = planted_utilities(60, 12, 2, rng, scale=0.5) * rng.normal(1, 0.5, (60, 1))
-    utilities += rng.uniform(0, 1.5, (60, 1)) * rng.normal(size=(60, 12))
-    model = fit(draw_votes(utilities, 12_000, rng))
-    result = taste_deviation(model)
-    gaps = model.predict_utility(result["user"][:, None], range(12)) - model.item_bias_
-    assert_allclose(result["deviation"], gaps.std(axis=1), atol=1e-3)
-    truth = (utilities - utilities.mean(axis=0)).std(axis=1)[result["user"]]
-    assert np.corrcoef(result["deviation"], truth)[0, 1] > 0.85

@@ -1,8 +1,12 @@
 import json
+import os
 import pickle
 import shutil
+import sys
+import tempfile
 from copy import deepcopy
 from dataclasses import fields, is_dataclass
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -341,3 +345,21 @@ def test_an_inconsistent_header(path, header, problem):
     rewrite(path, header)
     with pytest.raises(ValueError, match=f"inconsistent: .*{problem}"):
         load(path)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX")
+def test_save_leaves_a_read_only_file(model):
+    user = os.geteuid()
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o777)
+        save(model, path := Path(folder) / "model.npz")
+        path.chmod(0o444)
+        model.fold_in([(900, 1, 2)])
+        os.seteuid(user or 65534)  # Root may write to any file.
+        try:
+            with pytest.raises(PermissionError, match=r"model\.npz"):
+                save(model, path)
+        finally:
+            os.seteuid(user)
+        assert_array_equal(load(path).users_, range(150))
+        assert os.listdir(folder) == ["model.npz"]
