@@ -246,7 +246,7 @@ def test_the_log_loss_of_choices_is_that_of_their_probabilities(study):
     pairs = pd.DataFrame(X).drop(columns="answer")
     expected = metrics.pairwise_log_loss(y, model.predict_proba(pairs))
     assert metrics.choice_log_loss(model, pairs, y) == pytest.approx(expected)
-    with pytest.raises(TypeError, match="takes a fitted"):
+    with pytest.raises(TypeError, match=r"Expected a PairwiseMatrixFactorization\. Got ndarray"):
         metrics.choice_log_loss(y, losses)
     with pytest.raises(ValueError, match="no answers"):
         metrics.choice_log_loss(model, X, y, 0)
@@ -296,7 +296,7 @@ def test_shares_are_the_mean_of_the_users_choices(study):
     assert_allclose(shares["share"], chances.mean(axis=0))
     few = inspection.choice_shares(model, offers, scenario="case", weights={5: 3, 9: 1})
     assert_allclose(few["share"], (3 * chances[5] + chances[9]) / 4)
-    with pytest.raises(ValueError, match="Row 1 of weights: 500 was not seen"):
+    with pytest.raises(ValueError, match="Row 1 of the users of weights: 500 was not seen"):
         inspection.choice_shares(model, offers, weights={5: 1, 500: 1})
 
 

@@ -1,5 +1,7 @@
 """Held-out scores are those of fresh data, whatever ties the rows together."""
 
+from inspect import signature
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -144,10 +146,13 @@ def test_repeated_purchases_are_votes_though_their_winners_are_loyal():
 def test_weights_reach_callbacks_and_a_searchs_score_without_routing(planted):
     X, y = planted.X[:3000], planted.y[:3000]
     weight = np.where(y == 1, 3.0, 0.5)
-    monitor = ScoringMonitor(scoring={"score": neg_log_loss_scorer})
+    scoring, log = "scoring_train", "train_scores_as_pandas"
+    if scoring not in signature(ScoringMonitor).parameters:  # scikit-learn 1.9
+        scoring, log = "scoring", "data_as_pandas"
+    monitor = ScoringMonitor(**{scoring: {"score": neg_log_loss_scorer}})
     model = PairwiseMatrixFactorization(0, fit_position_bias=True).set_callbacks(monitor)
     model.fit(X, y, weight)
-    logged = monitor.get_logs().data_as_pandas.iloc[0]["score"]
+    logged = getattr(monitor.get_logs(), log).iloc[0]["score"]
     assert logged == pytest.approx(neg_log_loss_scorer(model, X, y, weight), abs=1e-3)
     assert logged > neg_log_loss_scorer(model, X, y) + 0.1
 

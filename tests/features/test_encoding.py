@@ -165,7 +165,7 @@ INFINITE = np.array([[0, 1], [2, -np.inf]])
         ({"id": [10, 11], "a": [1995, "n/a"]}, "Row 1 of .*'a': 'n/a' is not a number"),
         ({"id": [10, 11], "a": [[0.5], [0.5, 1]]}, "Row 1 of .*'a'.*one length"),
         ({"id": [10, 11], "a": ["p", {"q": 1}]}, "Row 1 of .*'a'.*a list of tags"),
-        ({"id": [10, 11], "a": [1]}, "column 'a' must have one value for each of the 2 ids"),
+        ({"id": [10, 11], "a": [1]}, "differ in length: {'id': 2, 'a': 1}"),
         (([10, 11], np.eye(3)), "one row for each of the 2 ids"),
         ({"id": [10]}, "at least one feature"),
         ({"id": [], "a": []}, "is empty"),

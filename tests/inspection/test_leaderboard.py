@@ -334,10 +334,14 @@ def test_rows_without_evidence_change_nothing(votes):
         ({"anchor": (0, np.nan)}, "finite number"),
         ({"estimator": PairwiseMatrixFactorization(fit_item_bias=False)}, "fit_item_bias=True"),
         ({"estimator": PairwiseMatrixFactorization(fit_position_bias=True)}, "first item won"),
-        ({"estimator": "a model"}, "this package's estimators"),
         ({"sample_weight": 0}, "no evidence"),
     ],
 )
 def test_what_a_leaderboard_refuses(votes, options, message):
     with pytest.raises(ValueError, match=message):
         leaderboard(**{"estimator": PERSONAL, "X": votes, **options})
+
+
+def test_a_leaderboard_refuses_what_is_no_estimator_of_this_package(votes):
+    with pytest.raises(TypeError, match=r"Expected a PairwiseMatrixFactorization\. Got str"):
+        leaderboard("a model", votes)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import draw_study, log_loss
+from sklearn.callback import FitCallback
 from sklearn.exceptions import ConvergenceWarning
 
 from sklearn_compfact import PairwiseMatrixFactorization as Model
@@ -91,14 +92,9 @@ def test_a_tolerance_of_zero_runs_every_sweep(case, rank):
     )
 
 
-class Recorder:
+class Recorder(FitCallback):
     def __init__(self):
         self.seen = []
-
-    def setup(self, estimator, context):
-        pass
-
-    on_fit_task_begin = teardown = setup
 
     def on_fit_task_end(self, estimator, context, *, fitted_estimator=None):
         if context.task_name == "iteration":

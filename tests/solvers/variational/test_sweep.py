@@ -271,8 +271,8 @@ def test_the_first_shared_update_is_the_plain_step(name):
     priors = start.item_prior.astype(float), start.trend_variance * directions.trend.any()
     expected = dense.shared_update(*graph_part[:2], n_people, *graph_part[2:], *priors)
 
-    scores, of_scores = parameters.scores, found.members[:, :, 0].T.astype(float)
-    scores.newton(case.world.F[:, 0], *of_scores, found.hessian_basis[:, : len(directions.trend)])
+    scores = parameters.scores
+    scores.covariance = scores.covariance_given(found.hessian_basis[:, : len(directions.trend)])
     assert_close(parameters.divergence(found), dense.shared_objective(*graph_part, *priors), 5e-5)
 
     parameters.learn(found, n_people, patient=False, brake=1.0)
