@@ -13,6 +13,14 @@ from sklearn_compfact.datasets import make_comparisons
 matplotlib.use("Agg")
 
 
+@pytest.hookimpl(tryfirst=True)  # Before `-m` selects.
+def pytest_collection_modifyitems(items):
+    """A new process takes seconds to import the package and load its kernels."""
+    for item in items:
+        if "python" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(scope="session")
 def planted():
     """Votes by 150 users on 30 items, of rank 2 with shared scores."""

@@ -9,6 +9,7 @@ import pytest
 sampler = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "sampler.py"))
 
 
+@pytest.mark.slow
 def test_the_sampler_is_exact():
     train = np.array([(0, 0, 1), (0, 1, 2), (0, 1, 3), (1, 0, 2), (1, 3, 2)])
     test = np.array([(0, 0, 2), (0, 2, 3), (1, 0, 1), (1, 1, 2), (1, 0, 3), (2, 0, 2)])

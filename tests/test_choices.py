@@ -263,6 +263,7 @@ def test_the_log_loss_of_rankings_and_best_worst_tasks():
     assert metrics.choice_log_loss(model, X, y) == pytest.approx(both.mean(), 1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rank", "spread"), [(0, 0), ("auto", 1)])
 def test_intervals_cover(rank, spread):
     scores, slopes = tastes(np.random.default_rng(0), 100_000, spread)

@@ -108,6 +108,7 @@ def test_an_automatic_ridge_is_not_fooled_by_choices(rank):
     assert grouped.fit(X.iloc[:, :3], groups=answer).alpha_ == model.alpha_
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("slips", [0.005, 0.015])
 @pytest.mark.parametrize("length", [6, 12])
 def test_a_few_reversed_pairs_do_not_hide_that_pairs_come_from_ratings(slips, length):

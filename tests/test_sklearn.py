@@ -57,6 +57,7 @@ def test_a_clone_is_unfitted_and_fits_the_same(model, planted):
     assert_array_equal(copy.fit(planted.X, planted.y).user_factors_, model.user_factors_)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("with_y", [True, False])
 def test_a_parallel_search_finds_the_planted_rank(planted, with_y):
     X, y = planted.X, planted.y
@@ -148,6 +149,7 @@ def test_the_cv_estimator_picks_the_planted_rank(planted, solver):
     assert_array_equal(model.predict_proba(planted.X), plain.predict_proba(planted.X))
 
 
+@pytest.mark.slow
 def test_the_cv_estimator_scores_like_a_grid_search(planted):
     ranks, X, y = [0, 1, 2, 5], planted.X, planted.y
     path = PairwiseMatrixFactorizationCV(ranks, cv=CV, n_jobs=2, random_state=0).fit(X, y)
@@ -159,6 +161,7 @@ def test_the_cv_estimator_scores_like_a_grid_search(planted):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rank", "quirk", "length"),
     [(0, 1.0, 12), (2, 0.0, 12), (3, 0.7, 12), (5, 0.3, 12), (10, 0.3, 25)],

@@ -27,6 +27,8 @@ from sklearn_compfact.inspection import leaderboard
 from sklearn_compfact.metrics import neg_log_loss_scorer
 from sklearn_compfact.model_selection import UserStratifiedKFold
 
+pytestmark = pytest.mark.slow
+
 ESTIMATOR = PairwiseMatrixFactorization(random_state=0)
 # Each sweep costs a round trip, and a few show any difference.
 BRIEF = clone(ESTIMATOR).set_params(max_iter=8)

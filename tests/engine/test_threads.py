@@ -72,6 +72,7 @@ def test_one_or_two_threads_give_identical_factors(large, params, teams):
         assert {p["num_threads"] for p in threadpool_info() if p["user_api"] == "blas"} == {2}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["joint", "choices, covariates", "covariates, features"])
 def test_one_or_two_threads_give_identical_predictions(kind):
     rng, params = np.random.default_rng(0), {"max_iter": 4, "random_state": 0}
@@ -89,12 +90,14 @@ def test_one_or_two_threads_give_identical_predictions(kind):
     assert_array_equal(*results)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The items")
 def test_threads_share_a_large_catalogue_without_changing_it():
     rows = make_comparisons(900, 120_000, 3, 200_000, random_state=0)
     assert_array_equal(factors(rows, n_threads=1), factors(rows, n_threads=2))
 
 
+@pytest.mark.slow
 def test_joblib_workers_that_ask_for_more_threads_than_they_have(large):
     model = PairwiseMatrixFactorization(max_iter=6, n_threads=64, random_state=0)
     for result in Parallel(2)(delayed(model.fit)(*large) for _ in range(2)):
@@ -139,6 +142,7 @@ def test_small_work_starts_no_threads_and_imports_no_extras(python):
     assert python(script) == "no threads set()\n"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
 def test_ctrl_c_stops_a_fit_and_leaves_the_earlier_one():
     script = """

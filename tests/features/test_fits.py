@@ -164,6 +164,7 @@ def noise(kind, n, rng):
     return ids, rng.normal(size=(n, kind))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("n_users", "n_items", "size"), [(150, 30, 8000), (1000, 100, 15_000), (80, 400, 12_000)]
 )

@@ -305,6 +305,7 @@ def test_the_bootstrap_agrees_with_the_sandwich(votes, n_ways):
     assert_allclose(drawn["width"], board(*data, groups=groups)["width"], rtol=0.25)
 
 
+@pytest.mark.slow
 def test_the_board_is_sorted_and_independent_of_jobs_and_solver(votes, capsys):
     ours = leaderboard(PERSONAL, votes, n_resamples=20, random_state=0, verbose=1)
     assert "20/20" in capsys.readouterr().err

@@ -26,6 +26,7 @@ def shown(pairs):
     return np.column_stack([pairs["first"], pairs["second"]])
 
 
+@pytest.mark.slow
 def test_twenty_suggested_questions_beat_thirty_random_ones():
     rng = np.random.default_rng(0)
     utilities = planted_utilities(560, 100, 4, rng, shared=0.5, scale=1.2)

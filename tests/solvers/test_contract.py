@@ -126,6 +126,7 @@ def test_unknown_ids_get_the_population(make, planted):
         model.predict([(0, 1, 2), (0, 1, 777)])
 
 
+@pytest.mark.slow
 def test_warm_start_is_quicker_and_takes_new_ids(make, planted):
     X, y = planted.X, planted.y
     cold = make().fit(X, y)
@@ -163,6 +164,7 @@ def test_pickle_and_double_precision(make, small):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning", "ignore:The items")
 @pytest.mark.parametrize("seed", range(12))
 def test_any_finite_input_gives_finite_answers(make, seed):

@@ -92,6 +92,7 @@ def test_the_loss_ignores_rotation_scale_and_shift_but_the_balance_term_sees_sca
     assert value(3 * U, V / 3, 1) > 2 * value(U, V, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("start", "project", "link"),
     [

@@ -60,6 +60,7 @@ def test_few_users_on_a_ladder_of_a_thousand_items(n_users):
     assert np.ptp(model.item_bias_) == pytest.approx(50, rel=0.35)
 
 
+@pytest.mark.slow
 def test_one_ranking_of_a_thousand_items_keeps_its_order():
     order = np.random.default_rng(0).permutation(1000)
     X, y = convert.from_rankings({"user": 0 * order, "item": order, "rank": np.arange(1000) + 1})[
@@ -75,6 +76,7 @@ def test_an_order_that_a_few_users_share_is_a_newcomers_too(n_users, n_items):
     assert model.predict_preference(-1, 0, n_items - 1) > 0.95
 
 
+@pytest.mark.slow
 def test_a_hundred_covariates(planted):
     rng = np.random.default_rng(0)
     delta, coefficients = rng.normal(size=(3000, 100)), rng.normal(0, 0.2, 100)

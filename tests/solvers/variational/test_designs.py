@@ -83,6 +83,7 @@ def losses(seed):
     return design, models, found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(100))
 def test_the_default_converges_and_is_no_worse_than_one_ranking(seed):
     """A ConvergenceWarning is an error in this suite."""
@@ -95,6 +96,7 @@ def votes(rng, scores, first, second, n_users):
     return X, rng.random(len(X)) < expit(scores[first] - scores[second])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("n_items", "n_users"), [(25, 50), (120, 200), (120, 1), (600, 5000)])
 @pytest.mark.parametrize("rank", [0, "auto"])
 def test_matchmaking_keeps_the_order_and_the_scale(n_items, n_users, rank):
@@ -131,6 +133,7 @@ def test_counted_votes_are_evidence(n_users):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rank", [0, "auto"])
 @pytest.mark.parametrize("each", [1, 30])
 def test_survey_weights_move_the_average_user(rank, each):
@@ -145,6 +148,7 @@ def test_survey_weights_move_the_average_user(rank, each):
     assert slopes == pytest.approx([0.15, -0.15], abs=0.04)
 
 
+@pytest.mark.slow
 def test_components_are_added_while_they_are_used():
     X, y = make_comparisons(400, 60, 14, 150_000, scale=2.5, random_state=0)
     assert Model(random_state=0).fit(X, y).rank_ == 14

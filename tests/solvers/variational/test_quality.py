@@ -24,6 +24,7 @@ def test_finds_the_planted_rank(rank):
     assert fit(X, y).rank_ == rank
 
 
+@pytest.mark.slow
 def test_a_rank_above_one_vector_of_factors():
     X, y = make_comparisons(300, 60, 17, 90_000, scale=3, random_state=0)
     assert fit(X, y, n_components=24).rank_ == 17
@@ -64,6 +65,7 @@ def test_never_worse_than_one_global_ranking(n_users, n_items, rank, size, share
     assert log_loss(fit(train), test) < log_loss(fit(train, n_components=0), test) + 0.005
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The items fall")
 def test_tiny_and_one_sided_tables_converge_to_where_a_tight_tolerance_ends():
     rng = np.random.default_rng(0)
