@@ -163,15 +163,23 @@ def test_the_cv_estimator_scores_like_a_grid_search(planted):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("rank", "quirk", "length"),
-    [(0, 1.0, 12), (2, 0.0, 12), (3, 0.7, 12), (5, 0.3, 12), (10, 0.3, 25)],
+    ("rank", "quirk", "length", "n_users"),
+    [
+        (0, 1.0, 12, 500),
+        (2, 0.0, 12, 500),
+        (3, 0.7, 12, 500),
+        (5, 0.3, 12, 500),
+        (10, 0.3, 25, 200),
+    ],
 )
-def test_the_cv_estimator_with_one_ranking_a_user(rank, quirk, length):
+def test_the_cv_estimator_with_one_ranking_a_user(rank, quirk, length, n_users):
     rng = np.random.default_rng(rank)
-    utilities = planted_utilities(500, 30, rank, rng, shared=0.5) + quirk * rng.normal(
-        size=(500, 30)
+    utilities = planted_utilities(n_users, 30, rank, rng, shared=0.5) + quirk * rng.normal(
+        size=(n_users, 30)
     )
-    X = ranked_pairs(utilities, rng.permuted(np.tile(np.arange(30), (500, 1)), axis=1)[:, :length])
+    X = ranked_pairs(
+        utilities, rng.permuted(np.tile(np.arange(30), (n_users, 1)), axis=1)[:, :length]
+    )
     assert abs(PairwiseMatrixFactorizationCV(random_state=0).fit(X).n_components_ - rank) <= 1
 
 
