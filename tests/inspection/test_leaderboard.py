@@ -62,6 +62,15 @@ def test_scores_and_intervals_agree_with_statsmodels(link, n_ways):
     assert ours.loc[0, ["score", "width"]].tolist() == [0, 0]
 
 
+def test_tied_rankings_give_one_board_with_weights_and_without():
+    rng = np.random.default_rng(0)
+    items = rng.permuted(np.tile(np.arange(6), (300, 1)), axis=1)[:, :4].ravel()
+    ranks = 1 + np.digitize(items + rng.normal(0, 2, len(items)), [1, 4])
+    table = {"user": np.arange(300).repeat(4), "item": items, "rank": ranks}
+    X, y, weight, _ = convert.from_rankings(table)
+    assert_allclose(board(PERSONAL, X, y), board(PERSONAL, X, y, weight + 1e-9), atol=1e-5)
+
+
 def test_rankings_agree_with_choix_and_cover_the_truth():
     covered = []
     for seed in range(12):

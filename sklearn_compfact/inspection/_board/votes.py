@@ -161,7 +161,8 @@ def read_votes(
 
     count, factor = np.ones(len(rows)), None
     person_weight = weighed.people(totals := weighed.totals())
-    if given.weight is not None and (given.weight != 1).any():
+    # Even without weights, half of a tie may be left over from an answer.
+    if rows.weight is not None and (rows.weight != 1).any():
         count = np.maximum(rows.filled("weight"), 1) ** weighed.sums.counted
         factor = rows.filled("weight") / count * (totals[0] / totals[1])
         factor = None if (factor == 1).all() else factor
