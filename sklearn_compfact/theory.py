@@ -164,14 +164,32 @@ def utility_error(U: ArrayLike, V: ArrayLike, U_true: ArrayLike, V_true: ArrayLi
 
 
 class Guarantee(NamedTuple):
-    """What Theorem 4.1 asks and promises for one truth."""
+    """What Theorem 4.1 asks and promises for one truth.
 
-    sample_size: float  # the least m
-    step: float  # the largest eta
-    rate: float  # at that step, |Delta|^2 shrinks by the factor 1 - rate, that is alpha eta / 4
-    neighbourhood: float  # tau / 50, the size of the region to start in
-    balance: float  # lambda = xi gamma / 4
-    radius: float  # beta, for a start with the norm of the truth
+    Attributes
+    ----------
+    sample_size : float
+        The least ``m``.
+    step : float
+        The largest ``eta``.
+    rate : float
+        ``alpha eta / 4``. At that step, the squared error shrinks by the factor ``1 - rate``.
+    neighbourhood : float
+        ``tau / 50``, the size of the region to start in.
+    balance : float
+        ``lambda = xi gamma / 4``.
+    radius : float
+        ``beta``, for a start with the norm of the truth.
+    tau, alpha : float
+        The paper's constants of these names.
+    """
+
+    sample_size: float
+    step: float
+    rate: float
+    neighbourhood: float
+    balance: float
+    radius: float
     tau: float
     alpha: float
 

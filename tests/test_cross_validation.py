@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from reference import planted_utilities, ranked_pairs
+from sklearn import config_context
 from sklearn.callback import ScoringMonitor
 from sklearn.model_selection import GridSearchCV, cross_val_score
 
@@ -144,7 +145,8 @@ def test_repeated_purchases_are_votes_though_their_winners_are_loyal():
     assert derived_share(lay_out_pairs(read_rows(X).evidence(), np.float32)) == 0
 
 
-def test_weights_reach_callbacks_and_a_searchs_score_without_routing(planted):
+@pytest.mark.parametrize("routing", [False, True])
+def test_weights_reach_callbacks(planted, routing):
     X, y = planted.X[:3000], planted.y[:3000]
     weight = np.where(y == 1, 3.0, 0.5)
     scoring, log = "scoring_train", "train_scores_as_pandas"
@@ -152,11 +154,16 @@ def test_weights_reach_callbacks_and_a_searchs_score_without_routing(planted):
         scoring, log = "scoring", "data_as_pandas"
     monitor = ScoringMonitor(**{scoring: {"score": neg_log_loss_scorer}})
     model = PairwiseMatrixFactorization(0, fit_position_bias=True).set_callbacks(monitor)
-    model.fit(X, y, weight)
+    with config_context(enable_metadata_routing=routing):
+        model.fit(X, y, weight)
     logged = getattr(monitor.get_logs(), log).iloc[0]["score"]
     assert logged == pytest.approx(neg_log_loss_scorer(model, X, y, weight), abs=1e-3)
     assert logged > neg_log_loss_scorer(model, X, y) + 0.1
 
+
+def test_weights_reach_a_searchs_score_without_routing(planted):
+    X, y = planted.X[:3000], planted.y[:3000]
+    weight = np.where(y == 1, 3.0, 0.5)
     cv, model = UserStratifiedKFold(2, random_state=0), PairwiseMatrixFactorization(0)
     fits = [(model.fit(X[a], y[a], weight[a]).predict_proba(X[b]), b) for a, b in cv.split(X)]
     options = {"scoring": neg_log_loss_scorer, "cv": cv}

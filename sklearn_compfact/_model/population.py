@@ -31,7 +31,7 @@ def _explained(regression: Regression | None) -> np.ndarray | float:
 class Population:
     """All that users share.
 
-    The members are the items, and then the covariates. IdColumn 0 holds the shared score, on which
+    The members are the items, and then the covariates. Column 0 holds the shared score, on which
     each user has a slope, and the other columns hold the components, strongest first.
     """
 

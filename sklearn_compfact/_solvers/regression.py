@@ -12,7 +12,7 @@ from .._typing import Matrix
 # Each source's variance is drawn towards that of all features by this many assumed coefficients,
 # and that one towards zero by this many. With fewer, one of dozens of noise columns gets picked.
 _POOLING, _ZEROS = 5.0, 2.0
-# FeatureRows begin by explaining this share of the prior, and can always come back from the least.
+# Features begin by explaining this share of the prior, and can always come back from the least.
 _FIRST_SHARE, _LEAST_SHARE = 0.3, 1e-4
 # Rounds of MacKay's rule in each sweep. They cost nothing that grows with the rows.
 _VARIANCE_ROUNDS = 4

@@ -65,6 +65,9 @@ def _columns_of_rows(rows: Sequence[Any], names: list[Name], width: int, rule: s
 def _columns_of(data: TableLike, names: list[Name], roles: Sequence[Name], title: str) -> list[Any]:
     """Take a table apart, so that no column is cast to another's type."""
     if isinstance(data, Mapping):
+        for name, column in data.items():
+            if isinstance(column, str) or not hasattr(column, "__len__"):
+                raise TypeError(f"Column {name!r} of {title} is a single value: {column!r:.80}.")
         return list(data.values())
     if not isinstance(data, list | tuple | np.ndarray):
         if nw.dependencies.is_pandas_dataframe(data):

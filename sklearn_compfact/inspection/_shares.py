@@ -17,7 +17,7 @@ from ._coefficients import critical_value, with_uncertainty
 
 # The interval's cost grows with the cube of the offers: under a second at this many.
 _MAX_OFFERS = 200
-# Occasions at a time, so that a million users take little memory.
+# Offers at a time, so that a million users take little memory.
 _BLOCK = 1 << 18
 # A change of utility that is small beside the logit's curvature, and large beside rounding.
 _NUDGE = 0.01

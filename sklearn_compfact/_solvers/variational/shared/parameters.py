@@ -173,7 +173,7 @@ class Parameters:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Learn the components' priors and variances. Return their gradient and Newton step.
 
-        IdColumn 0 comes along, since whole rows are faster, and is overwritten by the scores'.
+        Column 0 comes along, since whole rows are faster, and is overwritten by the scores'.
         """
         offsets, prior = self.offsets(), np.append(self.dtype.type(1), self.loading_prior)
         pull, least = gradient + precision * offsets, prior * patient

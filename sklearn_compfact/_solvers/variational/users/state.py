@@ -12,7 +12,7 @@ AHEAD = 8
 class Shared(NamedTuple):
     """What all users share, which their update holds fixed.
 
-    A member is an item or a covariate. IdColumn 0 is the shared score, on which a user has a slope,
+    A member is an item or a covariate. Column 0 is the shared score, on which a user has a slope,
     and the other columns are the components. Rows are padded with zeros.
     """
 
