@@ -54,7 +54,7 @@ class Components:
         self.age, self._may_grow = 0 if patience else _TURNING_SWEEPS, rank < most
         self._patience = patience
         self._share, self._used = np.zeros(rank), np.ones(rank, bool)
-        self.fading = np.inf
+        self._wants_more, self.fading = False, np.inf
 
     @property
     def patient(self) -> bool:
@@ -68,7 +68,8 @@ class Components:
     @property
     def settled(self) -> bool:
         """Whether the rank is to stay as it is."""
-        return bool(self._used.all()) and not self._may_grow
+        undecided = self._may_grow and (self._wants_more or self.age < _TURNING_SWEEPS - 1)
+        return bool(self._used.all()) and not undecided
 
     def observe(self, parameters: Parameters, moments: np.ndarray) -> None:
         """Judge each component by the share of its prior variance that the data determine."""
@@ -80,6 +81,11 @@ class Components:
         used = (share > _LEAST_SHARE) & ~collapsing
         self._used, self._share = used | (self.age <= self._patience), share
         self._may_grow &= bool(self._used.all())
+        # Growth beside a fading component is undone again. On a survey it took half as long again.
+        holding = share > np.maximum(_SMALL_SHARE / 2, (1 - _SMALL_SHARE) * last)
+        self._wants_more = (
+            self._may_grow and self.age >= _TURNING_SWEEPS - 1 and bool(holding.all())
+        )
         # A weak component can fade for dozens of sweeps while the objective barely moves.
         fading = np.abs(share - last) * (1 - share.clip(max=1)) ** 2 / (share + 2 * _LEAST_SHARE)
         self.fading = float(fading.max(initial=0))
@@ -89,7 +95,6 @@ class Components:
     ) -> np.ndarray | None:
         """Turn, sort, drop or add components. Return the matrix that the tastes must follow."""
         n_columns, strength = parameters.rank + 1, self._share * parameters.loading_prior
-        grows = self._may_grow and self.age >= _TURNING_SWEEPS - 1
         change, order = np.eye(n_columns), np.arange(parameters.rank)
         if (
             self.age < _TURNING_SWEEPS
@@ -113,11 +118,11 @@ class Components:
             order = np.argsort(-strength, kind="stable")
         order = order[self._used[order]]
         kept, self._share, self.age = np.append(0, order + 1), self._share[order], self.age + 1
-        if np.array_equal(change[:, kept], np.eye(n_columns)) and not grows:
+        if np.array_equal(change[:, kept], np.eye(n_columns)) and not self._wants_more:
             return None
         rebase = np.linalg.inv(change).T[:, kept]
         parameters.rebase(change[:, kept], rebase)
-        if grows:
+        if self._wants_more:
             # The first vector of columns is filled, and then their number doubles.
             rank = min(LANES - 1 if n_columns < LANES else 2 * parameters.rank + 1, self._most)
             shape = len(parameters.mean), rank - parameters.rank
