@@ -27,6 +27,31 @@ def _lists_of(task: int, starts: np.ndarray) -> tuple[int, int]:
 
 
 @kernel
+def _gather(
+    group: np.ndarray, level: np.ndarray, item: np.ndarray, cursors: np.ndarray, entries: np.ndarray
+) -> None:
+    """Put each row's entry in its list's next place."""
+    for row in range(len(group)):
+        mine = np.uint32(group[row])
+        entries[np.uint64(cursors[mine])] = (np.int64(level[row]) << 32) + item[row]
+        cursors[mine] += 1
+
+
+@step
+def _shell_sort(values: np.ndarray) -> None:
+    """Numba's sort allocates for each list, and NumPy's of all lists slows rankings by 30%."""
+    gap = len(values) // 3 if len(values) > 32 else 1
+    while gap:
+        for t in range(gap, len(values)):
+            value, place = values[np.uint64(t)], t
+            while place >= gap and values[np.uint64(place - gap)] > value:
+                values[np.uint64(place)] = values[np.uint64(place - gap)]
+                place -= gap
+            values[np.uint64(place)] = value
+        gap = (gap * 4 // 9) | 1 if gap > 8 else int(gap > 1)
+
+
+@kernel
 def _count_pairs(
     queue: np.ndarray,
     starts: np.ndarray,
@@ -37,7 +62,7 @@ def _count_pairs(
     partners: np.ndarray,
     n_pairs: np.ndarray,
 ) -> None:
-    """Count the pairs of each sorted list. A list that repeats an item gets the count -1.
+    """Sort each list, and count its pairs. A list that repeats an item gets the count -1.
 
     Entry ``t`` pairs with the last ``partners[t]`` entries of its list. Entries of one level pair
     with each other if that level is below `n_tying`; those of a list's lowest level, under higher
@@ -47,6 +72,7 @@ def _count_pairs(
     for task in claimed(queue):
         for group in range(*_lists_of(task, starts)):
             mine, counts = entries[starts[group] : starts[group + 1]], partners[starts[group] :]
+            _shell_sort(mine)
             n_worse, total, below, repeats = 0, 0, -1, False
             for n_after in range(len(mine)):
                 t = np.uint64(len(mine) - 1 - n_after)
@@ -114,16 +140,6 @@ def _write_pairs(
                     entry += 1
                 other = np.uint64(stop - partners[np.uint64(entry)] + number - passed)
                 _write_pair(row + k, entries[np.uint64(entry)], entries[other], item_ids, X, y)
-
-
-def _in_order(group: np.ndarray, level: np.ndarray, item: np.ndarray) -> np.ndarray:
-    """The entries, sorted within each list."""
-    n_group, n_level, n_item = (int(part.max()).bit_length() for part in (group, level, item))
-    if n_group + n_level + n_item > 63:
-        return ((level.astype(np.int64) << 32) + item)[np.lexsort((item, level, group))]
-    # One key sorts far faster than three.
-    keys = np.sort((((group.astype(np.int64) << n_level) + level) << n_item) + item)
-    return ((keys >> n_item & (1 << n_level) - 1) << 32) + (keys & (1 << n_item) - 1)
 
 
 def _levels(values: np.ndarray) -> tuple[np.ndarray, int]:
@@ -215,7 +231,8 @@ def to_pairs(
     if answers and max_pairs is None:
         _refuse_long_answers(entries, sizes)
     (level, n_ranked), starts = _levels(entries.value), starts_of(sizes)
-    ordered, partners = _in_order(entries.group, level, offer), np.empty(n_entries, np.int32)
+    ordered, partners = np.empty(n_entries, np.int64), np.empty(n_entries, np.int32)
+    _gather(entries.group, level, offer, starts.copy(), ordered)
     n_pairs, n_tying = np.empty(n_lists, np.int64), n_ranked * check_flag("ties", ties)
     # Items that share a ranking's last place are only those that were not picked.
     rules = n_offers, n_tying, not answers
