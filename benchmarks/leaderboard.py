@@ -2,7 +2,7 @@
 
 Usage: python benchmarks/leaderboard.py [peer coverage attacks suggestions size]
 
-Only `peer` needs arena-rank, which pins its dependencies and so wants an environment of its own.
+Only `peer` needs arena-rank. docs/speed.md says how to install it.
 """
 
 import time

@@ -423,7 +423,8 @@ class BaseFactorization(CallbackSupportMixin, ClassifierMixin, BaseEstimator):
             A known user, or a newcomer. None asks for the pairs that would most narrow the widest
             intervals of the leaderboard, to be shown to anyone.
         n : int, default=1
-            The number of pairs. They are distinct, and chosen to complement each other.
+            The number of pairs. They are distinct, and chosen to complement each other. One may
+            be a pair that the user has answered, since a single answer can be a slip.
         candidates : ids, default=None
             Choose among these items only. One that was not seen in training is a new item.
 

@@ -148,7 +148,8 @@ def warn_of_unseen_users(model: Model, users: np.ndarray) -> None:
         warnings.warn(
             f"{unseen:.0%} of the scored rows have a user that was not seen in training, so the "
             "score says little about personal taste. To cross-validate, use UserStratifiedKFold "
-            "from sklearn_compfact.model_selection, or UserItemKFold with one answer a user.",
+            "from sklearn_compfact.model_selection, or UserItemKFold if each user gave one "
+            "ranking. If each made one choice, this is expected: the score is for new people.",
             stacklevel=3,
         )
 
@@ -198,17 +199,15 @@ def _user_item_columns(data: TableLike, title: str) -> list[IdColumn]:
         columns = table.columns
     else:
         columns = list(map(table.values, names))
-    return list(
-        map(read_ids, columns, (Place(f"the {name}s of {title}") for name in names), strict=True)
-    )
+    places = (Place(f"the {name}s of {title}") for name in names)
+    return list(map(read_ids, columns, places, strict=True))
 
 
 def _hits(relevant: TableLike, recommended: TableLike, k: int) -> tuple[np.ndarray, ...]:
     """The user and the position of each hit in a top `k`, and each user's number of relevant."""
     check_count("k", k, 1)
-    truth, lists = map(
-        _user_item_columns, (relevant, recommended), ("relevant", "recommended"), strict=True
-    )
+    truth = _user_item_columns(relevant, "relevant")
+    lists = _user_item_columns(recommended, "recommended")
     users, items = map(Vocabulary.of, truth, lists, strict=True)
     true_keys, keys = (
         users.encode(u).astype(np.int64) * len(items) + items.encode(i) for u, i in (truth, lists)
@@ -221,6 +220,9 @@ def _hits(relevant: TableLike, recommended: TableLike, k: int) -> tuple[np.ndarr
     once = np.unique(keys, return_index=True)[1]
     hits = once[(position[once] < k) & np.isin(keys[once], true_keys, assume_unique=True)]
     judged, n_relevant = np.unique(true_keys // len(items), return_counts=True)
+    if not len(hits) and not np.isin(judged, user).any():
+        message = "No user of relevant has a list, so the score is 0. Users go in its first column."
+        warnings.warn(message, stacklevel=3)
     return np.searchsorted(judged, user[hits]), position[hits], n_relevant
 
 
@@ -230,7 +232,8 @@ def ndcg_at_k(relevant: TableLike, recommended: TableLike, k: int = 10) -> float
     Parameters
     ----------
     relevant : table
-        The held-out items that each user liked: the columns ``user`` and ``item``, or any two.
+        The held-out items that each user liked: the columns ``user`` and ``item``, or just two
+        columns in that order. Leave out the items that `recommend` skips as seen.
     recommended : table
         The output of ``recommend``: best first within each user. A user without a list scores 0.
     k : int, default=10

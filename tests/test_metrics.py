@@ -44,6 +44,11 @@ def test_top_k_metrics_against_dense_versions(k):
     )
 
 
+def test_swapped_columns_do_not_score_zero_in_silence():
+    with pytest.warns(UserWarning, match="No user of relevant has a list"):
+        assert metrics.ndcg_at_k([("tea", "u")], {"user": ["u"], "item": ["tea"]}) == 0
+
+
 def test_missing_lists_score_zero_and_repeats_count_once():
     relevant = [("u", "a"), ("v", "a")]
     assert metrics.recall_at_k(relevant, [("u", "a"), ("u", "a")]) == 0.5
