@@ -259,7 +259,8 @@ class IndependentUser(User):
         self.weigh_repeats(world, damping)
         s2, items, fit = self.s2, self.is_item, self.F @ self.z
         free = 1 / (1 + s2 * self.h)
-        pull = self.pull - (1 - free) * free * self.h * (fit - self.fit)
+        give = (1 - free) * free * self.h
+        pull = self.balanced(self.pull - give * (fit - self.fit), give)
         of_pairs = self.observe_pairs(fit + s2 * pull, free, world)
         *of_choices, chances = self.observe_choices(fit + s2 * pull, free, world)
         g, h, loss, Lambda = (one + other for one, other in zip(of_pairs, of_choices, strict=True))

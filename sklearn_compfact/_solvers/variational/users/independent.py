@@ -113,8 +113,12 @@ def predict_cells(
         h, s2 = number(sites.cell_precision, start + c), number(cells.quirk_variance, c)
         pinning = _pinning(h, s2)
         set_number(own.odds, c, h * s2)
+        set_number(cells.precision, c, pinning)
         set_number(own.pull, c, number(sites.cell_pull, start + c) - pinning * number(own.fit, c))
-        set_number(cells.mean, c, number(own.fit, c) + s2 * number(own.pull, c))
+    _balance(own.pull, cells.precision, n - layout.delta.shape[1])
+    for c in range(whole(n)):
+        quirk = number(cells.quirk_variance, c) * number(own.pull, c)
+        set_number(cells.mean, c, number(own.fit, c) + quirk)
         set_number(own.gradient, c, 0)
         set_number(own.curvature, c, 0)
 
