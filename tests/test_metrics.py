@@ -52,7 +52,8 @@ def test_swapped_columns_do_not_score_zero_in_silence():
 def test_missing_lists_score_zero_and_repeats_count_once():
     relevant = [("u", "a"), ("v", "a")]
     assert metrics.recall_at_k(relevant, [("u", "a"), ("u", "a")]) == 0.5
-    assert metrics.ndcg_at_k(relevant, {"user": [], "item": []}) == 0
+    with pytest.warns(UserWarning, match="has a list"):
+        assert metrics.ndcg_at_k(relevant, {"user": [], "item": []}) == 0
     assert (
         metrics.ndcg_at_k(relevant, pd.DataFrame({"user": ["u"], "item": ["a"], "score": [1.0]}))
         == 0.5
