@@ -8,8 +8,8 @@ import sklearn_compfact
 ROOT = Path(__file__).parents[1]
 
 
-def public_callables():
-    """Each public function and class, and the methods that the package gives a class, by name."""
+def public_objects():
+    """All that the package and its public modules export, by dotted name."""
     found = {}
     for name in [*sklearn_compfact.__all__, "plot", "distributed"]:
         value = getattr(sklearn_compfact, name)
@@ -17,6 +17,12 @@ def public_callables():
             found |= {f"{name}.{own}": getattr(value, own) for own in value.__all__}
         else:
             found[name] = value
+    return found
+
+
+def public_callables():
+    """Each public function and class, and the methods that the package gives a class, by name."""
+    found = public_objects()
     for name, value in list(found.items()):
         for own, method in inspect.getmembers(value) if inspect.isclass(value) else ():
             is_ours = (getattr(method, "__module__", None) or "").startswith("sklearn_compfact")

@@ -1,12 +1,12 @@
 """The benchmarks' Gibbs sampler, against rejection sampling from the model's prior."""
 
 import runpy
-from pathlib import Path
 
 import numpy as np
 import pytest
+from support import ROOT
 
-sampler = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "sampler.py"))
+sampler = runpy.run_path(str(ROOT / "benchmarks" / "sampler.py"))
 
 
 @pytest.mark.slow

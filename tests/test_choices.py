@@ -2,7 +2,6 @@
 
 import re
 import runpy
-from pathlib import Path
 from types import SimpleNamespace
 
 import choix
@@ -16,6 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from statsmodels.api import Logit
 from statsmodels.discrete.conditional_models import ConditionalLogit
+from support import ROOT
 
 from sklearn_compfact import PairwiseMatrixFactorization as Model
 from sklearn_compfact import PairwiseMatrixFactorizationCV, convert, inspection, metrics
@@ -374,6 +374,6 @@ def test_cv_predicts_held_out_ids_from_their_features(side):
 
 
 def test_in_the_example_a_price_cut_raises_the_share(capsys):
-    runpy.run_path(str(Path(__file__).parents[1] / "examples/pricing.py"))
+    runpy.run_path(str(ROOT / "examples/pricing.py"))
     before, after = map(float, re.findall(r"sunshine +(\S+)", capsys.readouterr().out))
     assert after > 1.5 * before

@@ -1,15 +1,11 @@
 """The manual's code runs and prints what it shows, and its reference is complete."""
 
-import inspect
 import os
 import re
-from pathlib import Path
 
 import pytest
+from support import ROOT, public_objects
 
-import sklearn_compfact
-
-ROOT = Path(__file__).parents[1]
 PAGES = {
     path: path.read_text(encoding="utf-8")
     for path in [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -49,9 +45,5 @@ def test_links_lead_somewhere(page):
 
 
 def test_reference_lists_every_public_name():
-    names = []
-    for name in [*sklearn_compfact.__all__, "plot", "distributed"]:
-        value = getattr(sklearn_compfact, name)
-        names += [f"{name}.{own}" for own in value.__all__] if inspect.ismodule(value) else [name]
     listed = re.findall(r"^   ([\w.]+)$", PAGES[ROOT / "docs/api.md"], re.MULTILINE)
-    assert sorted(listed) == sorted(names)
+    assert sorted(listed) == sorted(public_objects())
