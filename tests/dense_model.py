@@ -77,8 +77,9 @@ def pair_sites(d, v, m, user, world):
     wins, losses = mass.T / np.maximum(w, 1)
     won, lost = log_link(margin, link), log_link(-margin, link)
     value, slope, curvature = (-wins * won[k] - (-1) ** k * losses * lost[k] for k in range(3))
+    gauss_newton = rise**2 * np.maximum(curvature, np.abs(slope) * (1 - 1 / w) / 16)
     c = np.sqrt((1 + LINKS[link][0] * (v + m)) / (1 + LINKS[link][0] * v))
-    alpha, beta = -c * rise * slope, c * np.maximum(rise**2 * curvature + bend * slope, 0)
+    alpha, beta = -c * rise * slope, c * np.maximum(gauss_newton + bend * slope, gauss_newton / 4)
     left, n = np.maximum(1 - beta * v, 0.01), np.maximum(votes(w, user.phi, world.r), 1)
     user.residuals = (slope / (1 if link == "logistic" else 1.6)) ** 2
     tau = beta / left
@@ -371,9 +372,8 @@ def shared_update(world, evidence, n_people, X, trend, p, t):
     second = evidence.moment[0, 0] / rho
     determined = n_people - (second - evidence.offset_square[0] / rho)
     of_slope = (second - n_people) / rho, determined**2 / n_people / rho**2
-    move = new.b - world.F[:, 0]
     return SimpleNamespace(
-        F=np.column_stack([world.F[:, 0] + move * min(1, 4 / np.abs(move).max()), V]),
+        F=np.column_stack([new.b.clip(world.F[:, 0] - 4, world.F[:, 0] + 4), V]),
         S=np.column_stack([np.sqrt(new.S * world.S[:, 0]), S]),
         p=np.append(p, p_V),
         t=t,

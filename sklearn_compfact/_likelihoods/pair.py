@@ -64,11 +64,13 @@ def _match_moments(link: int, batch: np.ndarray, size: int, repeats: Repeats) ->
         of_members = number(batch, MEMBER_VARIANCE + t)
         margin, rise, bend = expected_margin(mean, variance + of_members, flattening, sharpening)
         value, slope, curvature = cross_entropy(link, margin, wins * unit, losses * unit)
+        # Far on the wrong side the curvature vanishes, and many votes would fling the margin away.
+        curvature = rise * rise * max(curvature, abs(slope) * (one - unit) * real(1 / 16))
         # The members' variance is averaged over, which flattens the chance but not the force.
         shrink = one / (one + flattening * variance)
         gain = np.sqrt(one + flattening * shrink * of_members)
         omega = -gain * rise * slope
-        beta = gain * max(rise * rise * curvature + bend * slope, real(0))
+        beta = gain * max(curvature + bend * slope, real(0.25) * curvature)
         left = max(one - beta * variance, real(0.01))
         set_number(batch, PRECISION + t, beta / left)
         set_number(batch, FORCE + t, omega)

@@ -33,6 +33,8 @@ _LONE_FREE = 1e-4  # The share of a quirk's variance that is left to a lone user
 _REGROWTH = 1.25
 # An objective this many times that of the first sweep, or of a guess, has diverged.
 _BLOW_UP = 100
+# The variances have outrun the users if those have this share of the objective left to gain.
+_OUTRUN = 0.05
 _STUCK = (
     "did not settle, even with shorter steps, and returns its best state. Try "
     "dtype=numpy.float64, or a larger tol."
@@ -124,7 +126,8 @@ class _Loop:
         if parameters.user_regressor:
             posteriors = self.shards.total(Shard.posteriors, rank + 1)
             gain += parameters.regress_users(*map(np.concatenate, posteriors))
-        progress = parameters.learn(evidence, n_people, self.components.patient, brake)
+        outran = bool(evidence.totals[Sum.GAIN] > _OUTRUN * self.losses[-1] * self.size.weight)
+        progress = parameters.learn(evidence, n_people, self.components.patient, brake, outran)
         self.stopping.gained(gain + progress.gain)
         if not np.isfinite(parameters.mean.sum()):
             self._follow = ()
@@ -132,7 +135,11 @@ class _Loop:
         rebase = self.components.revise(parameters, evidence.moments / n_people, n_people)
         if parameters.rank != rank:
             self.stopping.forget()
-        scale = parameters.step_scale(evidence, progress, brake) if len(self.losses) > 1 else 1.0
+        scale = (
+            parameters.step_scale(evidence, progress, brake)
+            if len(self.losses) > 1 and not outran
+            else 1.0
+        )
         self._follow = rebase, scale, parameters.user_means()
 
     def go_back(self) -> None:

@@ -19,7 +19,7 @@ class Momentum:
         self.step_length, self.decrement = np.ones(shape[1], dtype), np.zeros(shape[1], dtype)
 
     def move(
-        self, gradient: np.ndarray, step: np.ndarray, brake: float
+        self, gradient: np.ndarray, step: np.ndarray, brake: np.ndarray | float
     ) -> tuple[np.ndarray, float]:
         """The move to make, and an estimate of the nats that are left to gain."""
         decrement = column_dots(gradient, step).clip(0)

@@ -203,17 +203,22 @@ class Parameters:
         # A wide belief flattens the chances, which narrows it: whole steps would swing to and fro.
         variance = self.scores.own_variance(precision)
         self.variance[:, 0] = variance * ((last + 1e-30) / (variance + 1e-30)) ** (1 - damping)
-        return gradient, step / max(np.abs(step).max() / _LONGEST_SCORE_STEP, 1)
+        # Clipping suits a few wild scores, but puts kinks in a smooth step along a ladder.
+        clipped = step.clip(-_LONGEST_SCORE_STEP, _LONGEST_SCORE_STEP)
+        shortened = step / max(np.abs(step).max() / _LONGEST_SCORE_STEP, 1)
+        return gradient, clipped if gradient @ clipped >= gradient @ shortened else shortened
 
     def _learn_members(self, evidence: Evidence, patient: bool, brake: float) -> Progress:
         gradient, precision = (evidence.members[:, k, : self.rank + 1].copy() for k in (0, 1))
         gain = self._regress_items(gradient, precision, brake)
-        of_scores = gradient[:, 0], self.variance[:, 0]
+        before, of_scores = self.loading_prior, (gradient[:, 0], self.variance[:, 0])
         gradient, step = self._step_loadings(gradient, precision, patient)
         damping = 1 if patient else brake / 2
         gradient[:, 0], step[:, 0] = self._step_scores(evidence, *of_scores, damping)
         of_scale = float(np.einsum("ik,ik->", self.mean, gradient))
-        move, left = self._momentum.move(gradient, step, brake)
+        # A component that collapses would be carried through zero and out again.
+        brakes = brake * np.append(1, np.minimum(self.loading_prior / before, 1) ** 4)
+        move, left = self._momentum.move(gradient, step, brakes)
         self.mean = self.mean + move * self.dtype.type(brake)
         return Progress(gain + left, of_scale)
 
@@ -250,18 +255,20 @@ class Parameters:
         # The items move at the same time, and towards the same residuals.
         return self.user_regressor.learn(force, weight, prior, 0.5)
 
-    def learn(self, evidence: Evidence, n_people: float, patient: bool, brake: float) -> Progress:
+    def learn(
+        self, evidence: Evidence, n_people: float, patient: bool, brake: float, outran: bool = False
+    ) -> Progress:
         """Take in the users' evidence.
 
-        While `patient`, no component's prior may shrink and no quirk's may grow, so that weak
-        components have time to form. `brake` shortens every step.
+        While `patient`, no component's prior may shrink, so that weak ones have time to form.
+        `brake` shortens every step. Quirks may not grow then, nor if they `outran` the users.
         """
         if self._repeat_sums is not None:
             found = repeats.dispersion(self._repeat_sums, evidence.totals[Sum.REPEAT_RESIDUAL])
             # A higher one leaves greater residuals, so whole steps can swing to and fro.
             self.repeat_dispersion = float(np.sqrt(found * self.repeat_dispersion))
         members = self._learn_members(evidence, patient, brake)
-        variances = self._learn_user_variances(evidence, n_people, patient, brake)
+        variances = self._learn_user_variances(evidence, n_people, patient or outran, brake)
         return Progress(*np.add(members, variances).tolist())
 
     def _transform(self, change: np.ndarray) -> None:
